@@ -1,0 +1,3 @@
+from dolmpi.cli.main import main
+
+main()

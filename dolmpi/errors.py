@@ -1,0 +1,24 @@
+"""The error for input that the user can correct, and the wording that such messages share."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class InputError(ValueError):
+    """Bad input. The message names the cause; the command prints it once and exits with 2."""
+
+
+def unknown(what: str, name: str, known: Iterable[str]) -> InputError:
+    """The error for a name that is not among `known`, with the nearest one that is."""
+    spellings = {str(option).lower(): str(option) for option in known}
+    nearest = difflib.get_close_matches(str(name).lower(), spellings, n=1, cutoff=0.5)
+    if nearest:
+        return InputError(f"unknown {what} {name!r}; did you mean {spellings[nearest[0]]!r}?")
+    return InputError(f"unknown {what} {name!r}; choose from {listed(spellings.values(), 20)}")
+
+
+def listed(items: Iterable[object], most: int = 8) -> str:
+    """The first few items, and how many more there are."""
+    names = [str(item) for item in items]
+    more = f" and {len(names) - most} more" if len(names) > most else ""
+    return ", ".join(names[:most]) + more
