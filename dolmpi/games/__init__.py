@@ -1,0 +1,1 @@
+"""Two-player zero-sum matrix games. The row player maximises."""

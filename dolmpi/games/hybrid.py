@@ -1,0 +1,93 @@
+"""The default method: cheap steps find the strategies that matter, and an exact solve finishes.
+
+The two take turns, on budgets counted in operations rather than seconds, so the same game always
+takes the same path, and neither can waste much more than the other needs.
+"""
+
+import numpy as np
+
+from dolmpi.games.certificate import Certificate, dense
+from dolmpi.games.halpern import Halpern
+from dolmpi.games.interior import solve_dense
+
+DIRECT_SIDE, DIRECT_ENTRIES = 200, 100_000  # games within both go straight to the exact solve
+MOST_SUBGAME_ENTRIES = 50_000_000
+FIRST_STEPS = 100
+
+
+def solve(best: Certificate, tol: float, most_steps: int) -> int:
+    """Improve `best` until its gap is within `tol`, or cannot be. Returns the steps taken."""
+    m, n = best.payoffs.shape
+    if best.gap == 0:
+        return 0
+    if min(m, n) <= DIRECT_SIDE and m * n <= DIRECT_ENTRIES:
+        best.offer(*solve_dense(dense(best.payoffs), 0.0))
+        return 0
+    tol = max(tol, best.rounding)
+    if best.gap <= tol:
+        return 0
+    search = Halpern(best)
+    step_cost = (m * n if isinstance(best.payoffs, np.ndarray) else 10 * best.payoffs.nnz) + (
+        100 * (m + n) + 400_000
+    )
+    spent = 0.0
+    while best.gap > tol and search.steps < most_steps:
+        before = best.gap
+        steps = min(max(FIRST_STEPS, search.steps // 2), most_steps - search.steps)
+        search.run(steps, tol)
+        if best.gap <= tol or search.steps == most_steps:
+            break
+        subgame = _Subgame(best, *search.parts(search.latest))
+        # More steps are the better buy while their present rate would soon reach the tolerance.
+        rate = np.log(before / best.gap) / steps
+        ahead = np.log(best.gap / tol) / max(rate, 1e-12) * step_cost
+        credit = 2.0 * search.steps * step_cost - spent
+        if subgame.cost <= min(credit, ahead):
+            while subgame.cost < np.inf and credit > -search.steps * step_cost:
+                spent, credit = spent + subgame.cost, credit - subgame.cost
+                if not subgame.solve_and_grow(tol):
+                    return search.steps
+        if search.steps > 5_000 and best.gap < 1e-6 * best.pure_gap:
+            search.use_doubles()
+    return search.steps
+
+
+class _Subgame:
+    """The strategies in use and those nearly as good, as a game small enough to solve exactly."""
+
+    def __init__(
+        self, best: Certificate, x: np.ndarray, y: np.ndarray, gains: np.ndarray, losses: np.ndarray
+    ) -> None:
+        self.best, self.x, self.y = best, x, y
+        self.rows, self.columns = _widened(x > 0, gains), _widened(y > 0, -losses)
+
+    @property
+    def cost(self) -> float:
+        """Of a solve, in units of one matrix entry's share of a step."""
+        short, long = sorted([int(self.rows.sum()), int(self.columns.sum())])
+        if short * long > MOST_SUBGAME_ENTRIES:
+            return np.inf
+        return 12 * (short * short * (long + short / 2) / 8 + 60 * short * long + 3_000_000)
+
+    def solve_and_grow(self, tol: float) -> bool:
+        """Solve, then add the strategies that beat the answer. False if there is no more to do."""
+        best, rows, columns = self.best, self.rows, self.columns
+        payoffs = dense(best.payoffs[np.ix_(rows, columns)])
+        x, y = np.zeros_like(self.x), np.zeros_like(self.y)
+        x[rows], y[columns] = solve_dense(payoffs, tol / 2, (self.x[rows], self.y[columns]))
+        best.offer(x, y)
+        gains, losses = best.payoffs @ y, x @ best.payoffs
+        better_rows = np.count_nonzero(gains > gains[rows].max() + best.rounding)
+        better_columns = np.count_nonzero(losses < losses[columns].min() - best.rounding)
+        self.rows = _widened(rows, gains, better_rows)
+        self.columns = _widened(columns, -losses, better_columns)
+        return bool(best.gap > tol and better_rows + better_columns)
+
+
+def _widened(chosen: np.ndarray, merit: np.ndarray, wanted: int = 0) -> np.ndarray:
+    """`chosen` and the best of the rest: a margin, and `wanted` more, up to as many again."""
+    count = int(chosen.sum())
+    extra = 20 + count // 6 + min(wanted, count)
+    widened = chosen.copy()
+    widened[np.argsort(np.where(chosen, np.inf, -merit), kind="stable")[:extra]] = True
+    return widened
