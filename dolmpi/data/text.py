@@ -120,13 +120,13 @@ def find_separator(lines: list[str]) -> str | None:
         weights: Counter[int] = Counter()
         for weight, line in enumerate(filled, 1):
             pieces = line.split(separator)
-            if separator is None and any(piece[-1] in ",;|" for piece in pieces[:-1]):
-                continue
             if len(pieces) > 1:
                 weights[len(pieces)] += weight
         return max(weights.values(), default=0) + sum(weights.values())
 
     scores = {separator: agreement(separator) for separator in SEPARATORS}
+    if filled and re.search(r"[,;|]\s+\S", filled[-1]):
+        scores[None] = -1  # the spaces only pad another separator
     best = max(SEPARATORS, key=scores.__getitem__)
     if best == "," and filled:
         words = filled[-1].split()[:20]

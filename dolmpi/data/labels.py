@@ -1,0 +1,141 @@
+"""What the label column means: which of two classes is positive, or a number's mean and scale."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from dolmpi.data.categories import Vocabulary, agree
+from dolmpi.data.cells import category_key
+from dolmpi.data.numerals import is_number
+from dolmpi.data.scaling import Moments
+from dolmpi.data.table import Parts, Table
+from dolmpi.errors import InputError, listed, unknown
+
+_USUAL_NAMES = ("label", "target", "y", "class", "labels", "arr_1")
+_POSITIVE_WORDS = ("1", "+", "pos", "positive", "y", "t")
+_NEGATIONS = ("no", "non", "not", "un")
+_MAX_CLASSES = 1000
+
+
+@dataclass
+class Label:
+    name: str
+    classes: list[str] = field(default_factory=list)  # negative, positive; none for a number
+    signs: dict[str, float] = field(default_factory=dict)  # by category key; NaN is unlabelled
+    against_rest: bool = False
+    mean: float = 0.0
+    scale: float = 1.0
+
+    def target(self, table: Table) -> np.ndarray:
+        """Each row's +1 or -1, or its standardised number; NaN for a row without a label."""
+        column = table[self.name]
+        if not self.classes:
+            values = _numbers(table, self.name)
+            return np.where(np.isfinite(values), (values - self.mean) / self.scale, np.nan)
+        found = column.categories
+        new = [n for k, n in zip(found.keys, found.names, strict=True) if k not in self.signs]
+        if new and not self.against_rest:
+            raise InputError(
+                f"{table.source} has the label {listed(map(repr, new))}, "
+                f"but the classes are {self.classes[0]!r} and {self.classes[1]!r}"
+            )
+        return np.array([*(self.signs.get(key, -1.0) for key in found.keys), np.nan])[found.codes]
+
+    def decode(self, scores: np.ndarray) -> np.ndarray:
+        """The class on each score's side of zero, or the number in the label's own units."""
+        if self.classes:
+            return np.array(self.classes)[(scores > 0).astype(int)]
+        return scores * self.scale + self.mean
+
+    def describe(self) -> str:
+        if self.classes:
+            return f"label {self.name}: {self.classes[1]} is positive, {self.classes[0]} negative"
+        return f"label {self.name}: a number with mean {self.mean:.6g} and scale {self.scale:.6g}"
+
+
+def default_label(table: Table) -> str:
+    found = [name for name in map(table.find, _USUAL_NAMES) if name]
+    if table.matrix is not None and len(table.columns) == 1:
+        return next(iter(table.columns))
+    if len(found) == 1:
+        return found[0]
+    if not table.columns:
+        raise InputError(f"{table.source} holds features but no labels")
+    raise InputError(
+        f'say which column of {table.source} to predict, with label = "COLUMN": '
+        f"{listed(table.columns, 30)}"
+    )
+
+
+def _numbers(table: Table, name: str) -> np.ndarray:
+    column = table[name]
+    values = np.asarray(column.numbers(), np.float64)
+    if words := column.unreadable(values):
+        raise InputError(f"{column.place} must hold numbers, not {listed(map(repr, words), 3)}")
+    return values
+
+
+def fit_label(parts: Parts, name: str, target: str, positive: str | None, scale: bool) -> Label:
+    def is_continuous(table: Table) -> bool:
+        found = table[name].take(slice(1000)).categories
+        return sum(map(is_number, found.names[:50])) > 20
+
+    if target == "number" and positive is not None:
+        raise InputError("positive picks a class, but this problem predicts a number")
+    if target == "auto" and positive is None and any(parts.gather(is_continuous)):
+        target = "number"
+    if target != "number":
+        classes = agree(parts, name, _MAX_CLASSES, lambda c: [h for h, _ in c.most_common(1000)])
+        # Files from different tools write the negative class as 0 or as -1.
+        both = parts.gather(lambda table: {"-1", "0"} <= set(table[name].categories.keys))
+        mixed = classes.keys == ["-1", "0", "1"] and not any(both)
+        if mixed and positive in (None, "1"):
+            return Label(name, ["0 or -1", "1"], {"-1": -1.0, "0": -1.0, "1": 1.0})
+        numeric = len(classes.keys) > 2 and 2 * sum(map(is_number, classes.keys)) > len(
+            classes.keys
+        )
+        if target == "binary" or positive is not None or not numeric:
+            return _binary(name, classes, positive)
+    moments = Moments.pooled(parts.gather(lambda table: Moments.of([_numbers(table, name)])), 1)
+    if not moments.varies[0]:
+        raise InputError(
+            f"the label {name!r} has no two different values, so nothing can be learnt"
+        )
+    deviation = float(np.sqrt(moments.squares[0] / moments.count[0]))
+    return Label(name, mean=float(moments.mean[0]), scale=deviation) if scale else Label(name)
+
+
+def _binary(name: str, classes: Vocabulary, positive: str | None) -> Label:
+    names = dict(zip(classes.keys, classes.names, strict=True))
+    signs = {}
+    if len(names) > 2 and "+" not in names and names.pop("-", None):
+        signs["-"] = np.nan
+    if len(names) < 2:
+        found = f"only the value {classes.names[0]!r}" if names else "no values"
+        raise InputError(f"the label {name!r} has {found}; two classes are needed")
+    if positive is not None:
+        chosen = category_key(positive)
+        if chosen not in names:
+            raise unknown("positive class", positive, names.values())
+    elif len(names) > 2:
+        counted = (f"{n} ({c:,})" for n, c in zip(classes.names, classes.counts, strict=True))
+        raise InputError(
+            f"the label {name!r} has more than two classes: {listed(counted)}; "
+            'set positive = "CLASS" to tell one from the rest'
+        )
+    else:
+        chosen = _usual_positive(*names)
+    signs |= {key: 1.0 if key == chosen else -1.0 for key in names}
+    others = [spelling for key, spelling in names.items() if key != chosen]
+    if names.keys() in ({"0", "1"}, {"-1", "1"}):
+        signs |= dict.fromkeys(("0", "-1"), -signs["1"])
+    negative = others[0] if len(others) == 1 else f"not {names[chosen]}"
+    return Label(name, [negative, names[chosen]], signs, against_rest=len(others) > 1)
+
+
+def _usual_positive(first: str, second: str) -> str:
+    """The larger number, a word such as yes, `spam` beside `not spam`, or else the later name."""
+    if is_number(first) and is_number(second):
+        return second
+    negated = second.endswith(first) and second.removesuffix(first).strip(" -_") in _NEGATIONS
+    return first if first in _POSITIVE_WORDS or negated else second

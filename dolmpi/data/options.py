@@ -1,0 +1,22 @@
+"""The spec keys of every problem that learns from a table."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from dolmpi.options import Options, option
+
+
+@dataclass(frozen=True, kw_only=True)
+class TableOptions(Options):
+    data: Path = option(help="CSV, TSV, Parquet, .npz or LIBSVM; {agent} gives each its own file")
+    test: Path | None = option(None, "held-out rows, encoded like the training rows")
+    label: str | int | None = option(None, "the column to predict")
+    positive: str | bool | int | float | None = option(None, "the label's positive class")
+    drop: tuple[str | int, ...] = option((), "columns that are not features")
+    categorical: tuple[str | int, ...] = option((), "columns of numbers to treat as categories")
+    split: str = option("random", 'how agents share one file: "random", "dirichlet" or a column')
+    concentration: float = option(0.5, "of the Dirichlet split; smaller is more skewed", above=0)
+    scale: bool = option(True, "standardise the numbers")
+    decimal: Literal[".", ","] | None = option(None, "the decimal mark, where a file is ambiguous")
+    max_categories: int = option(1000, "the most features from one text column", at_least=1)
