@@ -141,7 +141,7 @@ class Column:
         else:
             texts, rows, decimal = self.texts, self.values, self._mark[0]
         places: dict[str, int] = {"": -1}
-        names = []
+        names: list[str] = []
         merged = np.full(len(texts), -1)
         counts = np.bincount(rows, minlength=len(texts))
         for at in np.argsort(-counts, kind="stable")[: np.count_nonzero(counts)].tolist():

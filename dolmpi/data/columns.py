@@ -199,7 +199,7 @@ def _fit_numeric(
         mean = float(moments.mean[at])
         column = column._replace(mean=mean)
         kept.append(column._replace(centre=mean, scale=float(scales[at])) if rescale else column)
-        if missing := rows - int(moments.count[at]):
+        if missing := rows - int(moments.known[at]):
             words = ", text among them" if any(part[at] for _, part in found) else ""
             filled.append(f"{column.name} ({missing:,}{words})")
     if kept:

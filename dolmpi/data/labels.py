@@ -101,14 +101,15 @@ def fit_label(parts: Parts, name: str, target: str, positive: str | None, scale:
         raise InputError(
             f"the label {name!r} has no two different values, so nothing can be learnt"
         )
-    deviation = float(np.sqrt(moments.squares[0] / moments.count[0]))
+    deviation = float(np.sqrt(moments.squares[0] / moments.known[0]))
     return Label(name, mean=float(moments.mean[0]), scale=deviation) if scale else Label(name)
 
 
 def _binary(name: str, classes: Vocabulary, positive: str | None) -> Label:
     names = dict(zip(classes.keys, classes.names, strict=True))
     signs = {}
-    if len(names) > 2 and "+" not in names and names.pop("-", None):
+    if len(names) > 2 and "+" not in names and "-" in names:  # a dash for no label
+        del names["-"]
         signs["-"] = np.nan
     if len(names) < 2:
         found = f"only the value {classes.names[0]!r}" if names else "no values"

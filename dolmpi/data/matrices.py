@@ -78,9 +78,7 @@ def _uses_zero(table: Table) -> bool:
 def _outline(table: Table) -> _Outline:
     width = table.matrix.shape[1]
     indices = table.matrix.indices if table.indexed else np.empty(0)
-    first, last = (
-        np.count_nonzero(indices == at) > max(10, table.rows / 2) for at in (0, width - 1)
-    )
+    first, last = (int((indices == at).sum()) > max(10, table.rows / 2) for at in (0, width - 1))
     is_sparse = not isinstance(table.matrix, np.ndarray)
     return _Outline(
         table.source, table.rows, width, table.indexed, is_sparse, _uses_zero(table), (first, last)
@@ -103,7 +101,7 @@ def _summarise(matrix: Any) -> tuple[np.ndarray | slice, Moments, np.ndarray]:
         blocks = np.array_split(matrix, max(1, len(matrix) // 20_000))
         parts = (Moments.of(list(np.ascontiguousarray(block.T))) for block in blocks)
         moments = Moments.pooled(parts, matrix.shape[1])
-        return slice(None), moments, len(matrix) - moments.count
+        return slice(None), moments, len(matrix) - moments.known
     by_column = matrix.tocsc().astype(np.float64)
     by_column.eliminate_zeros()
     stored = np.diff(by_column.indptr)
@@ -142,18 +140,18 @@ def fit_matrix(parts: Parts, rescale: bool, notes: list[str]) -> MatrixFeatures:
         stored.absorb(part, used)
         missing[used] += lacking
     whole = Moments.pooled([stored], width)
-    zeros, nothing = rows - stored.count - missing, np.zeros(width)
+    zeros, nothing = rows - stored.known - missing, np.zeros(width)
     bound = np.where(zeros > 0, 0.0, np.inf)
     whole.absorb(Moments(zeros, nothing, nothing, bound, -bound))
     if not whole.varies.any():
         raise InputError(f"{outlines[0].source} has no feature that varies")
 
-    sparse = all(part.is_sparse for part in outlines) and 2 * stored.count.sum() < rows * width
+    sparse = all(part.is_sparse for part in outlines) and 2 * stored.known.sum() < rows * width
     # Centring a column that most rows hold costs little room. Flags stay flags.
-    centred = (2 * stored.count > rows) & stored.varies if sparse else np.ones(width, bool)
+    centred = (2 * stored.known > rows) & stored.varies if sparse else np.ones(width, bool)
     centre = np.where(centred & rescale, whole.mean, 0.0)
     scale = np.where(centred, whole.spread(centre)[0], stored.spread(nothing)[0])
-    scale[~whole.varies & (centred | (stored.count == 0))] = np.inf
+    scale[~whole.varies & (centred | (stored.known == 0))] = np.inf
     indexed = any(part.indexed for part in outlines)
     if indexed:
         notes.append(f"LIBSVM indices start at {base}")

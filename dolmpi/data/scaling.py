@@ -14,7 +14,7 @@ LARGEST = 10.0  # no scaled training value is further from zero
 class Moments(NamedTuple):
     """Of the finite values of each of several columns."""
 
-    count: np.ndarray
+    known: np.ndarray  # how many there are
     mean: np.ndarray
     squares: np.ndarray  # the sum of squared distances from the mean
     low: np.ndarray
@@ -38,13 +38,13 @@ class Moments(NamedTuple):
 
     def absorb(self, other: "Moments", at: np.ndarray | slice = slice(None)) -> None:
         """Pool `other` into the columns `at`, by the update of Chan, Golub and LeVeque."""
-        count = self.count[at] + other.count
-        share = other.count / np.maximum(count, 1)
+        count = self.known[at] + other.known
+        share = other.known / np.maximum(count, 1)
         shift = other.mean - self.mean[at]
         with np.errstate(over="ignore", invalid="ignore"):
-            self.squares[at] += other.squares + self.count[at] * share * shift * shift
+            self.squares[at] += other.squares + self.known[at] * share * shift * shift
         self.mean[at] += share * shift
-        self.count[at] = count
+        self.known[at] = count
         self.low[at] = np.minimum(self.low[at], other.low)
         self.high[at] = np.maximum(self.high[at], other.high)
 
@@ -60,7 +60,7 @@ class Moments(NamedTuple):
         LARGEST: one such row would set the stable step for all. Clipping would change the model.
         """
         with np.errstate(over="ignore"):
-            usual = np.sqrt(self.squares / np.maximum(self.count, 1) + (self.mean - centre) ** 2)
+            usual = np.sqrt(self.squares / np.maximum(self.known, 1) + (self.mean - centre) ** 2)
         reach = np.maximum(self.high - centre, centre - self.low)
         scale = np.maximum(np.where(np.isfinite(usual), usual, reach), reach / LARGEST)
         return np.where(scale > 0, scale, 1.0), reach > LARGEST * usual * (1 + 1e-9)

@@ -128,7 +128,7 @@ def find_separator(lines: list[str]) -> str | None:
     if filled and re.search(r"[,;|]\s+\S", filled[-1]):
         scores[None] = -1  # the spaces only pad another separator
     best = max(SEPARATORS, key=scores.__getitem__)
-    if best == "," and filled:
+    if best == "," and scores[None] > 0:
         words = filled[-1].split()[:20]
         if len(words) > 1 and all(map(is_number, words)):
             return None  # 1,5 2,5
