@@ -38,11 +38,12 @@ class Certificate:
     def value(self) -> float:
         return self.lower / 2 + self.upper / 2
 
-    def offer(self, row: np.ndarray, column: np.ndarray, allowance: float = 0.0) -> None:
-        """Keep each strategy, given as weights, unless it is worse by `allowance` or more."""
+    def offer(self, row: np.ndarray, column: np.ndarray, allowance: float = 0.0) -> float:
+        """The gap of these weights. Each is kept unless it is worse by `allowance` or more."""
         row, column = row / row.sum(), column / column.sum()
         lower, upper = float((row @ self.payoffs).min()), float((self.payoffs @ column).max())
         if lower > self.lower - allowance:
             self.row, self.lower = row, lower
         if upper < self.upper + allowance:
             self.column, self.upper = column, upper
+        return upper - lower

@@ -6,27 +6,35 @@ BLOCK = 64
 
 
 class Cholesky:
-    """Factorise once, solve many times. Overwrites `matrix`, which may be nearly singular."""
+    """Solves with rows @ rows.T + diag(diagonal) + constant, which may be nearly singular."""
 
-    def __init__(self, matrix: np.ndarray) -> None:
-        diagonal = matrix.diagonal().copy()
-        for ridge in (1e-15, 1e-13, 1e-11, 1e-8, 1e-5):
-            np.fill_diagonal(matrix, diagonal * (1 + ridge))
-            try:
-                self.factor = np.linalg.cholesky(matrix.T)  # LAPACK's own layout
-                break
-            except np.linalg.LinAlgError:
-                continue
-        else:
-            raise np.linalg.LinAlgError("the matrix is not positive definite")
-        blocks = [slice(start, start + BLOCK) for start in range(0, len(matrix), BLOCK)]
+    def __init__(self, rows: np.ndarray, diagonal: np.ndarray, constant: float = 0.0) -> None:
+        matrix = rows @ rows.T
+        matrix += constant
+        np.fill_diagonal(matrix, matrix.diagonal() + diagonal)
+        try:
+            self.factor = np.linalg.cholesky(matrix.T)  # in LAPACK's own layout
+            accurate = (self.factor.diagonal() ** 2 > 1e-14 * matrix.diagonal()).all()
+        except np.linalg.LinAlgError:
+            accurate = False
+        if not accurate:  # QR finds the same factor without squaring the condition number
+            root = np.vstack([rows.T, np.diag(diagonal**0.5), np.full(len(rows), constant**0.5)])
+            self.factor = np.linalg.qr(root, mode="r").T
+        blocks = [slice(start, start + BLOCK) for start in range(0, len(rows), BLOCK)]
         self.blocks = [(at, np.linalg.inv(self.factor[at, at].T)) for at in blocks]
 
     def solve(self, target: np.ndarray) -> np.ndarray:
         x = target.copy()
         for at, inverse in self.blocks:
-            x[at] = (x[at] - self.factor[at, : at.start] @ x[: at.start]) @ inverse
+            rest = x[at] - self.factor[at, : at.start] @ x[: at.start]
+            x[at] = _divide(self.factor[at, at], inverse.T, rest)
         for at, inverse in reversed(self.blocks):
-            x[at] = inverse @ x[at]
+            x[at] = _divide(self.factor[at, at].T, inverse, x[at])
             x[: at.start] -= x[at] @ self.factor[at, : at.start]
         return x
+
+
+def _divide(triangle: np.ndarray, inverse: np.ndarray, target: np.ndarray) -> np.ndarray:
+    """One refinement makes a product with the inverse as accurate as substitution."""
+    x = inverse @ target
+    return x + inverse @ (target - triangle @ x)

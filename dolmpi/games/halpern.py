@@ -36,21 +36,16 @@ class Halpern:
         for count in range(1, steps + 1):
             self._step()
             x, y, gains, losses = self.parts(self.latest)
-            if self.age % CHECK_EVERY == 1 or count == steps:
-                gap = (gains.max() - losses.min()) * self.unit
-                if gap <= tol or count == steps:
-                    self.best.offer(x, y)
-                    if self.best.gap <= tol:
-                        return
-                if self.matrix.dtype == np.float32 and gap < 5e-8 * self.unit:
-                    self.use_doubles()
-
-    def use_doubles(self) -> None:
-        """Single precision halves the memory traffic, until its rounding shows in the gap."""
-        if self.matrix.dtype == np.float32:
-            self._load(np.float64)
-            self.latest = self._point(*self.parts(self.latest)[:2])
-            self._restart()
+            estimate = (gains.max() - losses.min()) * self.unit
+            if count == steps or (estimate <= tol and self.age % CHECK_EVERY == 1):
+                gap = self.best.offer(x, y)
+                if self.best.gap <= tol:
+                    return
+                # Single precision halves the memory traffic, until its rounding shows in the gap.
+                if self.matrix.dtype == np.float32 and abs(gap - estimate) > 0.02 * gap:
+                    self._load(np.float64)
+                    self.latest = self._point(x, y)
+                    self._restart()
 
     def _load(self, dtype: type) -> None:
         payoffs = self.best.payoffs
@@ -63,7 +58,8 @@ class Halpern:
                 self.matrix[start : start + 64] = block.clip(-1e12, 1e12)
             self.transposed = self.matrix.T
         else:
-            self.matrix = (payoffs / self.unit).astype(dtype)
+            self.matrix = payoffs.copy()
+            self.matrix.data = (payoffs.data / self.unit).clip(-1e12, 1e12).astype(dtype)
             self.transposed = self.matrix.T.tocsr()
 
     def _point(self, x: np.ndarray, y: np.ndarray) -> np.ndarray:

@@ -27,9 +27,8 @@ def solve(best: Certificate, tol: float, most_steps: int) -> int:
     if best.gap <= tol:
         return 0
     search = Halpern(best)
-    step_cost = (m * n if isinstance(best.payoffs, np.ndarray) else 10 * best.payoffs.nnz) + (
-        100 * (m + n) + 400_000
-    )
+    entries = m * n if isinstance(best.payoffs, np.ndarray) else 10 * best.payoffs.nnz
+    step_cost = entries + 100 * (m + n) + 400_000  # the products, the projections, the interpreter
     spent = 0.0
     while best.gap > tol and search.steps < most_steps:
         before = best.gap
@@ -37,6 +36,8 @@ def solve(best: Certificate, tol: float, most_steps: int) -> int:
         search.run(steps, tol)
         if best.gap <= tol or search.steps == most_steps:
             break
+        if before / 2 < best.gap < 100 * best.rounding + 1e-14 * best.pure_gap:
+            break  # only rounding error is left
         subgame = _Subgame(best, *search.parts(search.latest))
         # More steps are the better buy while their present rate would soon reach the tolerance.
         rate = np.log(before / best.gap) / steps
@@ -47,8 +48,6 @@ def solve(best: Certificate, tol: float, most_steps: int) -> int:
                 spent, credit = spent + subgame.cost, credit - subgame.cost
                 if not subgame.solve_and_grow(tol):
                     return search.steps
-        if search.steps > 5_000 and best.gap < 1e-6 * best.pure_gap:
-            search.use_doubles()
     return search.steps
 
 
@@ -88,6 +87,8 @@ def _widened(chosen: np.ndarray, merit: np.ndarray, wanted: int = 0) -> np.ndarr
     """`chosen` and the best of the rest: a margin, and `wanted` more, up to as many again."""
     count = int(chosen.sum())
     extra = 20 + count // 6 + min(wanted, count)
+    if count + extra > 0.85 * len(chosen):  # too little is saved to risk another round
+        return np.ones_like(chosen)
     widened = chosen.copy()
     widened[np.argsort(np.where(chosen, np.inf, -merit), kind="stable")[:extra]] = True
     return widened

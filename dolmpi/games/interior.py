@@ -47,7 +47,7 @@ def _follow(path: "_Path", best: Certificate, tol: float) -> None:
                 x[rows] = _equalise(-core.T, path.x[rows])
                 y[columns] = _equalise(core, path.y[columns])
                 best.offer(x, y, allowance=best.rounding)
-        idle = idle + 1 if path.gap < 1e-6 and best.gap > 0.9 * before else 0
+        idle = idle + 1 if path.gap < 1e-9 and best.gap > 0.9 * before else 0
         if best.gap <= tol or idle == PATIENCE or not path.gap > 1e-20:
             return
 
@@ -59,9 +59,8 @@ def _equalise(core: np.ndarray, strategy: np.ndarray) -> np.ndarray:
     target = np.zeros(len(system))
     target[-1] = 1.0
     scaled = system * np.sqrt(strategy)
-    gram = scaled @ scaled.T
-    np.fill_diagonal(gram, gram.diagonal() * (1 + 1e-13) + 1e-100)  # rows may be dependent
-    factor, weights = Cholesky(gram), strategy
+    ridge = 1e-13 * np.einsum("ij,ij->i", scaled, scaled) + 1e-100  # rows may be dependent
+    factor, weights = Cholesky(scaled, ridge), strategy
     for _ in range(4):
         strategy = strategy + weights * (factor.solve(target - system @ strategy) @ system)
     return np.maximum(strategy, 0.0)
@@ -101,12 +100,9 @@ class _Path:
         mean = payoffs @ weights / weights.sum()
         np.subtract(payoffs, mean[:, None], out=self.scratch)
         self.scratch *= np.sqrt(weights)
-        normal = self.scratch @ self.scratch.T
-        np.fill_diagonal(normal, normal.diagonal() + s / x)
         # Steps keep sum(x), so a constant changes no solution. It removes the null direction x.
-        constant = normal.diagonal().min() / len(x)
-        normal += constant
-        factor = Cholesky(normal)
+        constant = (np.einsum("ij,ij->i", self.scratch, self.scratch) + s / x).min() / len(x)
+        factor = Cholesky(self.scratch, s / x, constant)
         balance = factor.solve(np.ones_like(x))
         s_error, z_error = self.upper - payoffs @ y - s, x @ payoffs - self.lower - z
         x_error, y_error = 1 - x.sum(), 1 - y.sum()
@@ -138,6 +134,10 @@ class _Path:
         goal = (reached / self.gap) ** 3 * self.gap / (len(x) + len(y))
         changes = [goal - x * s - step[0] * step[2], goal - y * z - step[1] * step[3]]
         step = direction(*changes)
+        if sum(lengths(step)) < 0.5:  # the prediction misled: head for the central path instead
+            goal = max(goal, 0.3 * self.gap / (len(x) + len(y)))
+            changes = [goal - x * s, goal - y * z]
+            step = direction(*changes)
         a, b = lengths(step)
         for _ in range(3):  # Gondzio's correctors lengthen the step for the price of a solve
             if min(a, b) > 0.9:
@@ -152,6 +152,7 @@ class _Path:
                 break
             step, (a, b) = trial, lengths(trial)
         dx, dy, ds, dz, d_upper, d_lower = step
-        a, b = 0.995 * a, 0.995 * b
+        caution = 0.9 + 0.095 * min(a, b)  # after a short step, keep well off the boundary
+        a, b = caution * a, caution * b
         self.x, self.z, self.lower = x + a * dx, z + a * dz, self.lower + a * d_lower
         self.y, self.s, self.upper = y + b * dy, s + b * ds, self.upper + b * d_upper
