@@ -77,7 +77,6 @@ class Census(NamedTuple):
     distinct_numbers: int = 0  # counted only where the column holds text
     day_first: int = 0
     month_first: int = 0
-    order_matters: bool = False
     units: tuple[str, ...] = ()
 
 
@@ -103,7 +102,7 @@ class Column:
     def dates(self, day_first: bool) -> np.ndarray:
         if self.texts is None:
             return self.values if self.is_date else np.full(len(self.values), np.nan)
-        return np.array([parse_date(text.strip(), day_first) for text in self.texts])[self.values]
+        return self._dates[0 if day_first else 1][self.values]
 
     def unreadable(self, parsed: np.ndarray) -> list[str]:
         """The texts that are not missing, yet have no value in `parsed`."""
@@ -126,12 +125,8 @@ class Column:
         census = Census(filled, int(counts[known].sum()), int(known.sum()), units=units)
         if 2 * census.numbers > filled:
             return census
-        days, months = self.dates(True), self.dates(False)
-        return census._replace(
-            day_first=int(np.isfinite(days).sum()),
-            month_first=int(np.isfinite(months).sum()),
-            order_matters=bool((abs(days - months) > 0).any()),
-        )
+        days, months = (int(np.isfinite(self.dates(first)).sum()) for first in (True, False))
+        return census._replace(day_first=days, month_first=months)
 
     @cached_property
     def categories(self) -> Categories:
@@ -156,6 +151,12 @@ class Column:
         places = {key: at for at, key in enumerate(keys)}
         found = self.categories
         return np.array([places.get(key, -1) for key in [*found.keys, ""]])[found.codes]
+
+    @cached_property
+    def _dates(self) -> np.ndarray:
+        """Each text's date with the day first, and with the month first."""
+        texts = [text.strip() for text in self.texts or []]
+        return np.array([[parse_date(text, first) for text in texts] for first in (True, False)])
 
     @cached_property
     def _has_values(self) -> bool:

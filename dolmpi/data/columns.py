@@ -21,7 +21,7 @@ _FEW = 20  # distinct values that can pass for categories
 
 class Numeric(NamedTuple):
     name: str
-    kind: str  # "number", "day-first date" or "month-first date"
+    kind: str  # "number", "date", "day-first date" or "month-first date"
     unit: str = ""
     mean: float = 0.0  # stands in for a missing value
     centre: float = 0.0
@@ -30,7 +30,17 @@ class Numeric(NamedTuple):
     def read(self, column: Column) -> np.ndarray:
         if self.kind == "number":
             return column.numbers()
-        return column.dates(day_first=self.kind == "day-first date")
+        if self.kind != "date":
+            return column.dates(day_first=self.kind == "day-first date")
+        days, months = column.dates(day_first=True), column.dates(day_first=False)
+        if np.isfinite(days).sum() != np.isfinite(months).sum():
+            return max(days, months, key=lambda values: np.isfinite(values).sum())
+        if (abs(days - months) > 0).any():
+            raise InputError(
+                f"{column.place}: the dates could have the day or the month first; "
+                "write them as YYYY-MM-DD, or list the column in drop or categorical"
+            )
+        return days
 
 
 class Categorical(NamedTuple):
@@ -66,7 +76,8 @@ class ColumnFeatures:
         if absent := [name for name in self.sources if table.find(name) is None]:
             raise InputError(f"{table.source} lacks columns that the model uses: {listed(absent)}")
         stored = len(self.sources) if self.sparse else self.width
-        values = np.zeros((table.rows, stored))
+        values = np.empty((table.rows, stored))
+        values[:, len(self.numeric) :] = 0
         numbers = [_read_like_training(column, table[column.name]) for column in self.numeric]
 
         def block(rows: slice) -> np.ndarray:
@@ -151,17 +162,11 @@ def _is_identifier(name: str, column: Column) -> bool:
 
 
 def _as_numeric(name: str, censuses: tuple[Census, ...]) -> Numeric | None:
-    filled, numbers, distinct, day_first, month_first, order_matters = (
-        sum(census[at] for census in censuses)  # type: ignore[misc]
-        for at in range(6)
-    )
+    filled, numbers, distinct, day_first, month_first = np.sum([c[:5] for c in censuses], axis=0)
     if 2 * max(day_first, month_first) > filled:
-        if day_first == month_first and order_matters:
-            raise InputError(
-                f"the dates in column {name!r} could have the day or the month first; "
-                "write them as YYYY-MM-DD, or list the column in drop or categorical"
-            )
-        return Numeric(name, "day-first date" if day_first >= month_first else "month-first date")
+        if day_first == month_first:
+            return Numeric(name, "date")
+        return Numeric(name, "day-first date" if day_first > month_first else "month-first date")
     varied = distinct > _FEW or 2 * distinct > numbers > 4
     if numbers < 0.95 * filled and not (varied and 2 * numbers > filled):
         return None

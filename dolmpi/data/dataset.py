@@ -20,7 +20,7 @@ from dolmpi.data.split import Splitter
 from dolmpi.data.table import Parts, Table
 from dolmpi.errors import InputError
 
-__all__ = ["Dataset", "Encoding", "Shard", "TableOptions", "load"]
+__all__ = ["Dataset", "Encoding", "Shard", "TableOptions", "count_files", "load"]
 
 MAX_GROUPS = 10_000
 _AGENT = re.compile(r"\{agent(:0?\d+d?)?\}")
@@ -113,20 +113,32 @@ def _is_per_agent(path: Path) -> bool:
     return _AGENT.search(str(path)) is not None
 
 
+def _agent_path(pattern: Path, number: int) -> Path:
+    return Path(_AGENT.sub(lambda match: match[0].format(agent=number), str(pattern)))
+
+
+def _first_number(pattern: Path) -> int:
+    """Agents' files may be numbered from 0 or from 1."""
+    return int(not _agent_path(pattern, 0).exists() and _agent_path(pattern, 1).exists())
+
+
+def count_files(pattern: Path) -> int:
+    """How many agents have a file on this machine; 0 if the path holds no {agent}."""
+    first = number = _first_number(pattern)
+    while _is_per_agent(pattern) and _agent_path(pattern, number).exists():
+        number += 1
+    return number - first
+
+
 def _read_own(pattern: Path, options: TableOptions, world: World, agents: int) -> list[Table]:
-    """The hosted agents' files. They may be numbered from 0 or from 1."""
-
-    def path(number: int) -> Path:
-        return Path(_AGENT.sub(lambda match: match[0].format(agent=number), str(pattern)))
-
-    hosted = world.hosted(agents)
-    first = int(world.allgather(not path(0).exists() and path(hosted[-1] + 1).exists())[0])
-    if hosted[-1] == agents - 1 and path(agents + first).exists() and pattern == options.data:
+    first, hosted = world.allgather(_first_number(pattern))[0], world.hosted(agents)
+    spare = _agent_path(pattern, agents + first)
+    if agents - 1 in hosted and spare.exists():
         raise InputError(
-            f"{path(agents + first)} would be left out, as there are only {agents} agents; "
+            f"{spare} would be left out, as there are only {agents} agents; "
             "set [network] agents to the number of files"
         )
-    return [read_table(path(agent + first), options.decimal) for agent in hosted]
+    return [read_table(_agent_path(pattern, agent + first), options.decimal) for agent in hosted]
 
 
 def _keep_labelled(table: Table, label: Label) -> np.ndarray:

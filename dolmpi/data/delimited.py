@@ -2,9 +2,8 @@
 
 import csv
 import io
-import re
 from collections.abc import Iterator
-from itertools import chain, dropwhile
+from itertools import chain
 from pathlib import Path
 from typing import IO
 
@@ -14,13 +13,20 @@ import pyarrow.csv
 
 from dolmpi.data.arrow import from_arrow
 from dolmpi.data.cells import Column
-from dolmpi.data.numerals import MISSING, decimal_evidence, is_number
+from dolmpi.data.numerals import MISSING, decimal_evidence, is_number, is_total, is_value
 from dolmpi.data.table import Table
-from dolmpi.data.text import Record, find_layout, first_lines, open_bytes, open_text, records
+from dolmpi.data.text import (
+    Record,
+    find_layout,
+    first_lines,
+    is_comment,
+    open_bytes,
+    open_text,
+    records,
+)
 from dolmpi.errors import InputError
 
 _NULLS = sorted({form for na in MISSING - {"-"} for form in (na, na.upper(), na.title())} | {"NaN"})
-_TOTAL = re.compile(r"(grand )?totals?:?|sum:?", re.IGNORECASE)
 _BLOCK_BYTES = 1 << 23
 
 
@@ -30,28 +36,33 @@ def read_delimited(path: Path, decimal: str | None) -> Table:
     if not body:
         raise InputError(f"{path} has a header but no rows")
     width = max(len(cells) for _, cells in body)
+    header = header or _commented_header(path, separator, body[0].line, width)
     names = header.cells if header else [str(at + 1) for at in range(width)]
-    if header and separator is None and len(names) == width - 1:
-        names = ["", *names]  # R's row names
+    row_names = {cells[0] for _, cells in body if len(cells) > len(names)}
+    if separator != "," and len(names) == width - 1 and len(row_names) > 0.9 * len(body):
+        names = ["", *names]  # R writes no heading above its row names
 
     proven = decimal or decimal_evidence(chain(*(cells for _, cells in body)), separator)[0]
     mark = proven or ("," if separator == ";" else ".")
-    arrays = _parse_in_place(path, separator, header, body[0], mark)
-    if arrays is None:
-        tidied = _tidied(path, separator, body[0].line, names, header is not None)
-        arrays = _parse(tidied, ",", 0, mark)
-    while len(arrays) > len(names) and pa.types.is_null(arrays[-1].type):
+    arrays = _parse_in_place(path, separator, body[0].line, mark)
+    while len(arrays) > len(names) and _is_empty(arrays[-1]):
         arrays.pop()
-    if header and len(arrays) > len(names):
-        _tidied(path, separator, body[0].line, names, True)  # names a row with a cell too many
-    padding = [str(at + 1) if not header else "" for at in range(len(names), len(arrays))]
-    headings = (names + padding)[: len(arrays)]
-    spacers = [at for at, name in enumerate(headings) if not name and _is_empty(arrays[at])]
-    for at in reversed(spacers):
-        del arrays[at], headings[at]
+    if len(arrays) > len(names) and not header:
+        names = [str(at + 1) for at in range(len(arrays))]
+    if len(arrays) != len(names):
+        try:
+            arrays = _parse(_tidied(path, separator, body[0], len(names)), ",", 0, mark)
+        except pa.ArrowInvalid as error:
+            raise InputError(f"cannot read {path}: {error}") from None
+    headings = list(names)
+    for at in reversed(range(len(names))):
+        if not names[at] and _is_empty(arrays[at]):
+            del arrays[at], headings[at]
 
     table = from_arrow(str(path), headings, arrays)
     table.named = header is not None
+    if not header:
+        table.notes.append("found no header, so the columns are numbered from 1")
     proven = proven or _proven_mark(table, separator, mark)
     for column in table.columns.values():
         column.decimal = proven
@@ -75,7 +86,7 @@ def _split_header(head: list[Record]) -> tuple[Record | None, list[Record]]:
 
     def is_heading(at: int) -> bool:
         cells = head[at].cells[:width]
-        words = [i for i, cell in enumerate(cells) if not _is_datum(cell)]
+        words = [i for i, cell in enumerate(cells) if not is_value(cell)]
         numerals = [cell for cell in cells if is_number(cell)]
         later = [other for _, other in head[at + 1 :]]
         recurring = sum(any(cells[i : i + 1] == row[i : i + 1] for row in later) for i in words)
@@ -88,17 +99,22 @@ def _split_header(head: list[Record]) -> tuple[Record | None, list[Record]]:
             return counting and numerals[0] == "0" and len(numerals) > 2 and cells not in later
         if not numerals:
             return over_numbers > 0 or 2 * recurring <= len(words)
-        return over_numbers > 0 or (counting and not recurring)
+        over_classes = len(sample) > 20 and any(len(set(columns[i])) <= 3 for i in words)
+        return over_numbers > 0 or ((counting or over_classes) and not recurring)
 
     if not is_heading(0):
         return None, head
     count = next((at for at in range(1, min(4, len(head) - 1)) if not is_heading(at)), 1)
-    header = max(head[:count], key=lambda record: len(set(record.cells) - {""}))
+    header = max(head[:count], key=lambda record: sum(not is_value(c) for c in set(record.cells)))
     return header, head[count:]
 
 
-def _is_datum(cell: str) -> bool:
-    return cell.lower() in MISSING or is_number(cell)
+def _commented_header(path: Path, separator: str | None, first: int, width: int) -> Record | None:
+    """The names in a comment just above the rows, as numpy's savetxt writes them."""
+    above = first_lines(path)[first - 2] if first > 1 else ""
+    names = [name.strip() for name in above.lstrip("#% ").split(separator)]
+    fits = is_comment(above) and len(names) == width and not any(map(is_value, names))
+    return Record(first - 1, names) if fits else None
 
 
 def _parse(stream: IO[bytes], separator: str, skip: int, mark: str) -> list[pa.ChunkedArray]:
@@ -115,34 +131,39 @@ def _parse(stream: IO[bytes], separator: str, skip: int, mark: str) -> list[pa.C
 
 
 def _parse_in_place(
-    path: Path, separator: str | None, header: Record | None, first: Record, mark: str
-) -> list[pa.ChunkedArray] | None:
-    """The columns of a regular file, or None for one whose rows need tidying first."""
-    lines = first_lines(path)[first.line - 1 :]
-    if separator is None or any(f'{separator} "' in line or line[0] == "#" for line in lines):
-        return None
+    path: Path, separator: str | None, first: int, mark: str
+) -> list[pa.ChunkedArray]:
+    """The columns of a regular file; none for one whose rows need tidying first."""
+    lines = first_lines(path)[first - 1 :]
+    if separator is None or any(f'{separator} "' in line or is_comment(line) for line in lines):
+        return []
     with open_bytes(path) as stream:
         try:
-            arrays = _parse(stream, separator, first.line - 1, mark)
+            arrays = _parse(stream, separator, first - 1, mark)
         except pa.ArrowInvalid:
-            return None
-    return None if header and len(arrays) < len(header.cells) else arrays
+            return []
+    return [] if "\n" in str(arrays[-1][-1]) else arrays  # Arrow reads an open quote to the end
 
 
-def _tidied(
-    path: Path, separator: str | None, first: int, names: list[str], has_header: bool
-) -> IO[bytes]:
-    """The rows as regular CSV, without comments. Refuses one that does not fit the header."""
-    width = len(names)
+def _tidied(path: Path, separator: str | None, first: Record, width: int) -> IO[bytes]:
+    """The rows as regular CSV, without comments and footnotes. Refuses a row of another width."""
+    starts_with_text = not is_value(first.cells[0])
+
+    def misfit(row: Record) -> InputError:
+        return InputError(f"{path}, line {row.line}: {len(row.cells)} cells, not {width}")
 
     def rows(file: IO[str]) -> Iterator[list[str]]:
-        for line, cells in dropwhile(lambda row: row.line < first, records(file, separator)):
-            if len(cells) < width and cells[0].startswith(("#", "```")):
+        footnote = None
+        for row in records(file, separator, width):
+            is_note = row.cells[0].startswith("#") and not is_value(row.cells[0])
+            if row.line < first.line or (is_note and not starts_with_text):
                 continue
-            if len(cells) > width or (separator is None and len(cells) < width):
-                where = "the header" if has_header else "the first rows"
-                raise InputError(f"{path}, line {line}: {len(cells)} cells, but {width} in {where}")
-            yield cells + [""] * (width - len(cells))
+            if len(row.cells) == width and not footnote:
+                yield row.cells
+            elif len(row.cells) == 1 and not is_number(row.cells[0]):
+                footnote = footnote or (None if is_note else row)
+            elif any(row.cells) and not is_note:
+                raise misfit(footnote or row)
 
     text = io.TextIOWrapper(io.BytesIO(), "utf-8", newline="")
     with open_text(path) as file:
@@ -172,7 +193,7 @@ def _trim_end(table: Table) -> None:
         column, cell = next(
             ((c, cell) for c in columns if (cell := _cell(c, stop - 1))), (None, "")
         )
-        if column and _TOTAL.fullmatch(cell):
+        if column and is_total(cell):
             if np.count_nonzero(column.values == column.values[stop - 1]) > 1:
                 break
             table.notes.append(f"left out the row of totals at the end of {table.source}")

@@ -82,10 +82,14 @@ def fit_label(parts: Parts, name: str, target: str, positive: str | None, scale:
 
     if target == "number" and positive is not None:
         raise InputError("positive picks a class, but this problem predicts a number")
-    if target == "auto" and positive is None and any(parts.gather(is_continuous)):
+    if target != "number" and positive is None and any(parts.gather(is_continuous)):
+        if target == "binary":
+            raise InputError(f"the label {name!r} holds many numbers, but two classes are needed")
         target = "number"
     if target != "number":
-        classes = agree(parts, name, _MAX_CLASSES, lambda c: [h for h, _ in c.most_common(1000)])
+        classes = agree(
+            parts, name, _MAX_CLASSES, lambda c: [h for h, _ in c.most_common(_MAX_CLASSES)]
+        )
         # Files from different tools write the negative class as 0 or as -1.
         both = parts.gather(lambda table: {"-1", "0"} <= set(table[name].categories.keys))
         mixed = classes.keys == ["-1", "0", "1"] and not any(both)

@@ -10,6 +10,8 @@ from dolmpi.data.scaling import Moments, standardise
 from dolmpi.data.table import Parts, Table
 from dolmpi.errors import InputError
 
+_PROFILE = 1000  # indices whose use tells whether two files count alike
+
 
 @dataclass
 class MatrixFeatures:
@@ -30,6 +32,8 @@ class MatrixFeatures:
     def encode(self, table: Table, places: np.ndarray) -> Rows:
         """The table's row i becomes row places[i]. New LIBSVM indices are left out."""
         base = self.base if self.base is not None else int(not _uses_zero(table))
+        if table.indexed and self.base is not None:
+            self._check_base(_outline(table), base)
         matrix = _aligned(table, base, self.width)
         if self.sparse:
             return self._encode_sparse(matrix, places)
@@ -43,6 +47,16 @@ class MatrixFeatures:
         values = np.empty(matrix.shape)
         standardise(block, self.centre, self.scale, places, values)
         return Rows.of(values)
+
+    def _check_base(self, new: "_Outline", base: int) -> None:
+        """Refuse a file whose indices are one off from training's."""
+        lower = base == 1 and new.uses_zero and new.width <= self.width
+        higher = base == 0 and not new.uses_zero and new.width == self.width + 1
+        if lower or (higher and new.fills_last and self.mean[0]):
+            raise InputError(
+                f"{new.source} numbers its features from {1 - base}, "
+                f"but the training data from {base}; write them alike"
+            )
 
     def _encode_sparse(self, matrix: Any, places: np.ndarray) -> Rows:
         from scipy.sparse import csr_array
@@ -68,7 +82,8 @@ class _Outline(NamedTuple):
     indexed: bool
     is_sparse: bool
     uses_zero: bool
-    full_ends: tuple[bool, bool]  # whether most rows hold the first, and the last, index
+    fills_last: bool  # whether every row holds the last index
+    usage: np.ndarray  # the share of rows that hold each of the first indices
 
 
 def _uses_zero(table: Table) -> bool:
@@ -77,12 +92,20 @@ def _uses_zero(table: Table) -> bool:
 
 def _outline(table: Table) -> _Outline:
     width = table.matrix.shape[1]
-    indices = table.matrix.indices if table.indexed else np.empty(0)
-    first, last = (int((indices == at).sum()) > max(10, table.rows / 2) for at in (0, width - 1))
+    indices = table.matrix.indices if table.indexed else np.empty(0, int)
+    usage = np.bincount(indices[indices < _PROFILE], minlength=_PROFILE) / table.rows
+    fills_last = int((indices == width - 1).sum()) == table.rows
     is_sparse = not isinstance(table.matrix, np.ndarray)
-    return _Outline(
-        table.source, table.rows, width, table.indexed, is_sparse, _uses_zero(table), (first, last)
-    )
+    kind = table.indexed, is_sparse, _uses_zero(table), fills_last
+    return _Outline(table.source, table.rows, width, *kind, usage)
+
+
+def _is_shifted(part: _Outline, from_zero: _Outline) -> bool:
+    """Whether a file without index 0 matches one with it far better once moved down by one."""
+    if part.uses_zero or min(part.rows, from_zero.rows) < 10 or from_zero.usage.sum() < 2:
+        return False
+    as_written = abs(part.usage - from_zero.usage).sum()
+    return bool(3 * abs(part.usage[1:] - from_zero.usage[:-1]).sum() < as_written)
 
 
 def _aligned(table: Table, base: int, width: int) -> Any:
@@ -98,9 +121,7 @@ def _aligned(table: Table, base: int, width: int) -> Any:
 def _summarise(matrix: Any) -> tuple[np.ndarray | slice, Moments, np.ndarray]:
     """The columns in use, the moments of their stored values, and how many of those are missing."""
     if isinstance(matrix, np.ndarray):
-        blocks = np.array_split(matrix, max(1, len(matrix) // 20_000))
-        parts = (Moments.of(list(np.ascontiguousarray(block.T))) for block in blocks)
-        moments = Moments.pooled(parts, matrix.shape[1])
+        moments = Moments.of_rows(matrix)
         return slice(None), moments, len(matrix) - moments.known
     by_column = matrix.tocsc().astype(np.float64)
     by_column.eliminate_zeros()
@@ -120,8 +141,7 @@ def _agree_on_indices(outlines: list[_Outline]) -> tuple[int, int]:
     """The LIBSVM index base and the number of features."""
     from_zero = next((part for part in outlines if part.uses_zero), None)
     for part in outlines:
-        shifted = from_zero and part.width == from_zero.width + 1 and not part.uses_zero
-        if from_zero and shifted and from_zero.full_ends[0] and part.full_ends[1]:
+        if from_zero and part.indexed and _is_shifted(part, from_zero):
             raise InputError(
                 f"{from_zero.source} numbers its features from 0 and {part.source} from 1; "
                 "write them alike"

@@ -46,6 +46,19 @@ def is_number(text: str) -> bool:
     return parse_number(text, ".") is not None or parse_number(text, ",") is not None
 
 
+def is_value(text: str) -> bool:
+    """A number, or something that stands where a number should."""
+    return (
+        is_number(text)
+        or text.lower().lstrip("+-") in MISSING
+        or text.lower().lstrip("+-").removesuffix("inity") == "inf"
+    )
+
+
+def is_total(text: str) -> bool:
+    return re.fullmatch(r"((grand )?totals?|sum):?", text, re.IGNORECASE) is not None
+
+
 def decimal_evidence(cells: Iterable[str], separator: str | None) -> tuple[str | None, str | None]:
     """The decimal mark that some cell proves, or else a cell that could be read both ways."""
     doubtful = None

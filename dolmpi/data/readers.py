@@ -96,6 +96,8 @@ def _read_numpy(path: Path) -> Table:
                 loaded = {"X": loaded}
             elif "[Content_Types].xml" in loaded or "mimetype" in loaded:
                 raise InputError(f"{path} is a workbook; save its sheet as CSV")
+            elif not all(name.endswith(".npy") for name in loaded.zip.namelist()):
+                raise InputError(f"{path} is a zip archive; unpack it first")
             arrays = {name: np.asarray(array) for name, array in loaded.items()}
         except InputError:
             raise

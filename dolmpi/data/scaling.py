@@ -30,6 +30,24 @@ class Moments(NamedTuple):
         return cls(*np.array(found, np.float64).reshape(-1, 5).T)
 
     @classmethod
+    def of_rows(cls, matrix: np.ndarray) -> "Moments":
+        """Like `of`, for a matrix whose columns are not contiguous."""
+        step = _block_rows(matrix.shape[1])
+
+        def summarise(start: int) -> "Moments":
+            block = np.asarray(matrix[start : start + step], np.float64)
+            with np.errstate(over="ignore", invalid="ignore"):
+                mean = block.mean(axis=0)
+            if not np.isfinite(mean).all():
+                return cls.of(list(np.ascontiguousarray(block.T)))
+            distances, known = block - mean, np.full(len(mean), float(len(block)))
+            squares = np.einsum("ij,ij->j", distances, distances)
+            return cls(known, mean, squares, block.min(axis=0), block.max(axis=0))
+
+        parts = in_threads(summarise, range(0, len(matrix), step), matrix.size)
+        return cls.pooled(parts, matrix.shape[1])
+
+    @classmethod
     def pooled(cls, parts: Iterable["Moments"], width: int) -> "Moments":
         total = cls.empty(width)
         for part in parts:
@@ -83,6 +101,11 @@ def _summarise(column: np.ndarray) -> tuple[float, ...]:
     return count, mean, max(squares, 0.0), low, high
 
 
+def _block_rows(width: int) -> int:
+    """Rows that fit the cache. An odd multiple of 8 spreads a transposed block over its sets."""
+    return max(64, 200_000 // max(width, 1)) // 16 * 16 + 8
+
+
 def standardise(
     block: Callable[[slice], np.ndarray],
     centre: np.ndarray,
@@ -95,7 +118,7 @@ def standardise(
     `block` gives a range of rows. Blocks fit the cache, so that scaling, filling, transposing and
     sorting rows by agent take one pass over memory.
     """
-    step = max(8, 200_000 // max(len(centre), 1)) // 16 * 16 + 8  # strides that spread over cache
+    step = _block_rows(len(centre))
 
     def write(start: int) -> None:
         rows = slice(start, start + step)

@@ -1,8 +1,10 @@
 """Delimited text as people and spreadsheets save it. Needs only numpy."""
 
+import bz2
 import csv
 import gzip
 import io
+import lzma
 import re
 import zlib
 from collections import Counter
@@ -14,11 +16,23 @@ from typing import IO, Any, NamedTuple
 
 import numpy as np
 
-from dolmpi.data.numerals import MISSING, ambiguous, decimal_evidence, is_number, parse_number
+from dolmpi.data.numerals import (
+    ambiguous,
+    decimal_evidence,
+    is_number,
+    is_total,
+    is_value,
+    parse_number,
+)
 from dolmpi.errors import InputError
 
 SEPARATORS = ("\t", ";", "|", ",", None)  # in order of preference; None is runs of spaces
 _HEAD_LINES, _HEAD_CHARACTERS = 200, 1 << 18
+_ZIPPED: list[tuple[bytes, Any]] = [
+    (b"\x1f\x8b", gzip.open),
+    (b"BZh[1-9]1A", bz2.open),
+    (b"\xfd7zXZ", lzma.open),
+]
 _WORD = re.compile(r'"([^"]*)"|(\S+)')
 _ENDS_IN_COMMENT = re.compile(r"\s+#\s[^\"]*$")
 
@@ -44,11 +58,12 @@ def open_bytes(path: Path) -> Iterator[IO[bytes]]:
     """The file's bytes, unzipped. Faults in reading it become InputErrors."""
     try:
         with Path(path).open("rb") as file:
-            stream: Any = gzip.GzipFile(fileobj=file) if file.peek(2)[:2] == b"\x1f\x8b" else file
-            yield stream
+            start = file.peek(6)
+            unzip = next((how for magic, how in _ZIPPED if re.match(magic, start)), None)
+            yield unzip(file) if unzip else file
     except UnicodeDecodeError:
         raise InputError(f"{path} is not UTF-8 text; save it as UTF-8") from None
-    except (OSError, EOFError, zlib.error, csv.Error) as error:
+    except (OSError, EOFError, zlib.error, lzma.LZMAError, csv.Error) as error:
         reason = getattr(error, "strerror", None) or error
         raise InputError(f"cannot read {path}: {reason}") from None
 
@@ -75,33 +90,43 @@ def first_lines(path: Path) -> list[str]:
 
 def is_comment(line: str) -> bool:
     """Whether the line starts with a lone comment mark, unlike the cells #N/A and #ff0000."""
-    return re.match(r"\s*(#+|//|%+)(\s|$)", line) is not None
+    return re.match(r"\s*(#+|//|%+|```\w*)(\s|$)", line) is not None
 
 
-def records(lines: Iterable[str], separator: str | None) -> Iterator[Record]:
-    """The rows that hold something, without comments and a `sep=` line."""
-    marks = f"#{separator}", f"%{separator}"  # a column may be named # or %
-    kept = (
-        ""
-        if (is_comment(line) and not line.startswith(marks)) or _declared(line)
-        else (_ENDS_IN_COMMENT.sub("\n", line) if separator is None and "#" in line else line)
-        for line in lines
-    )
+def records(lines: Iterable[str], separator: str | None, width: int = 0) -> Iterator[Record]:
+    """The rows that hold something, without comments and a `sep=` line.
+
+    A table passes its `width`: empty cells up to it are kept, and so is a row that only looks
+    like a comment. An unclosed quote raises csv.Error, which `open_text` reports.
+    """
     if separator is None:
-        for number, line in enumerate(kept, 1):
+        for number, line in enumerate(lines, 1):
+            line = _ENDS_IN_COMMENT.sub("", line) if "#" in line else line
             words = [a or b for a, b in _WORD.findall(line)] if '"' in line else line.split()
-            if words:
+            if words and not is_comment(line):
                 yield Record(number, words)
         return
-    reader = csv.reader(kept, delimiter=separator, skipinitialspace=True)
-    number = 1
+    marks = f"#{separator}", f"%{separator}"  # a column may be named # or %
+    start, ended = 1, False
+
+    def uncommented() -> Iterator[str]:
+        nonlocal ended
+        for number, line in enumerate(lines, 1):
+            is_note = number == start and (is_comment(line) or _declared(line))
+            is_row = not is_note or line.startswith(marks) or 1 < width <= line.count(separator) + 1
+            yield line if is_row else ""
+        ended = True
+
+    reader = csv.reader(uncommented(), delimiter=separator, skipinitialspace=True)
     for row in reader:
+        if ended:
+            raise csv.Error(f"the quote in line {start} is never closed")
         cells = list(map(str.strip, row))
-        while cells and not cells[-1]:
+        while len(cells) > width and not cells[-1]:
             cells.pop()
-        if cells:
-            yield Record(number, cells)
-        number = reader.line_num + 1
+        if any(cells) or len(cells) > 1:
+            yield Record(start, cells)
+        start = reader.line_num + 1
 
 
 def _declared(line: str) -> str | None:
@@ -156,6 +181,9 @@ def find_layout(path: Path) -> Layout:
     texts = [cells for _, cells in head[:10] if not any(map(is_number, cells[:20]))]
     last_text = texts[-1] if texts else None
     start = next((at for at, (_, cells) in enumerate(head) if could_start(cells)), 0)
+    if separator and any(map(is_number, head[-1].cells)):  # short rows above a full row of names
+        wide = next(at for at, (_, cells) in enumerate(head) if len(cells) >= width)
+        start = wide if wide > start and not any(map(is_value, head[wide].cells)) else start
     return Layout(separator, head[start:])
 
 
@@ -172,7 +200,7 @@ def read_matrix(path: Path) -> Matrix:
         with open_text(path) as file:
             uncommented = (_ENDS_IN_COMMENT.sub("\n", row) if "#" in row else row for row in file)
             for record in records(uncommented, separator):
-                if not re.match(r"#[^\W\d]|//", record.cells[0]) or _is_value(record.cells[0]):
+                if not re.match(r"#[^\W\d]|//", record.cells[0]) or is_value(record.cells[0]):
                     yield record
 
     head = list(islice(rows(), len(lines)))
@@ -186,9 +214,12 @@ def read_matrix(path: Path) -> Matrix:
     plain = plain and (separator == "," or not any("," in line for line in lines))
     decimal, doubtful = (".", None) if plain else decimal_evidence(cells, separator)
 
-    values, names = [], []
+    values: list[np.ndarray] = []
+    names = []
     for line, row in islice(rows(), start, None):
         place = f"{path}, line {line}"
+        if is_total(row[0]) and values:
+            raise InputError(f"{place} is a row of totals; remove it, or give it another name")
         if doubtful in row:
             raise ambiguous(place, str(doubtful), "write it without thousands or with 4 decimals")
         count = len(row) - skip - row[skip:].count("")
@@ -211,11 +242,6 @@ def _cell(record: Record, at: int) -> str:
     return record.cells[at] if at < len(record.cells) else ""
 
 
-def _is_value(cell: str) -> bool:
-    """A number, or something that stands where a number should."""
-    return is_number(cell) or cell.lower().lstrip("+-") in MISSING | {"inf", "infinity"}
-
-
 def _matrix_outline(path: Path, head: list[Record]) -> tuple[int, list[str], int | None]:
     """Which record the numbers start on, the cells above it, and the column of row names."""
 
@@ -223,13 +249,13 @@ def _matrix_outline(path: Path, head: list[Record]) -> tuple[int, list[str], int
         filled = list(islice(filter(None, cells), 20))
         rest = filled[1:] or filled
         numbers = sum(map(is_number, rest))
-        return _is_value(filled[0]) or numbers > 0 if len(rest) == 1 else 2 * numbers >= len(rest)
+        return is_value(filled[0]) or numbers > 0 if len(rest) == 1 else 2 * numbers >= len(rest)
 
     def starts_matrix(cells: list[str]) -> bool:
         leading = next(filter(None, cells))
-        if _is_value(leading) and sum(map(bool, cells)) == sum(map(bool, head[-1].cells)):
+        if is_value(leading) and sum(map(bool, cells)) == sum(map(bool, head[-1].cells)):
             return True
-        return holds_numbers(cells) and (_is_value(leading) or len(cells) >= shortest)
+        return holds_numbers(cells) and (is_value(leading) or len(cells) >= shortest)
 
     shortest = min((len(cells) for _, cells in head[-2:]), default=0)
     start = next((at for at, (_, cells) in enumerate(head) if starts_matrix(cells)), None)
@@ -240,12 +266,12 @@ def _matrix_outline(path: Path, head: list[Record]) -> tuple[int, list[str], int
     corner, *side = (_cell(record, left) for record in body)
     top = [cell for cell in body[0].cells[left + 1 :] if cell]
     if side and not is_number(corner):
-        named_rows = not any(map(_is_value, side))
+        named_rows = not any(map(is_value, side))
         counted = len(top) > 1 and (top[: len(side)] == side or (_rises(top) and _rises(side)))
         if (named_rows and not corner) or (counted and not named_rows):
             return start + 1, top, left  # numbers that name the columns, as pandas writes
     header = head[start - 1].cells if start else []
-    named = sum(not _is_value(cell) for cell in (corner, *side)) * 2 > len(body)
+    named = sum(not is_value(cell) for cell in (corner, *side)) * 2 > len(body)
     spare = len(top) > 1 and len(header) == len(body[0].cells) and not header[left]
     return start, header, left if named or (spare and any(header[left + 1 : left + 2])) else None
 

@@ -16,8 +16,9 @@ from dolmpi.data.text import Matrix, Record, find_separator, open_bytes, read_ma
 from dolmpi.errors import InputError
 
 MAX_BYTES = 1 << 28
-_GML_START = re.compile(r"(?m)^\s*graph\s*\[")
+_GML_START = re.compile(r"(?m)^[ \t]*graph\s*\[")
 _ARROW = re.compile(r"\s*(<?->|\s--\s)\s*")
+_NO_NODE = ("nan", "n/a", "null")
 _ENDS = (r"source|src|from|tail|u|i|node ?(1|a)", r"target|dst|dest\w*|to|head|v|j|node ?(2|b)")
 
 
@@ -37,11 +38,11 @@ def read_network(path: Path | str, directed: bool = False) -> nx.Graph | np.ndar
         if b"<graphml" in content[:4096]:
             return _read_markup(path, "GraphML", content)
         text = io.TextIOWrapper(io.BytesIO(content), encoding="utf-8-sig").read()
-    if _GML_START.search(text):
-        return _read_markup(path, "GML", text)
-    if text.lstrip().startswith(("<", "{", "[", "digraph", "*Vertices", "%%MatrixMarket")):
-        raise InputError(f"{path} is not GraphML, GML, an edge list or a weight matrix")
-    return _read_rows(path, text, directed)
+        if _GML_START.search(text):
+            return _read_markup(path, "GML", text)
+        if text.lstrip().startswith(("<", "{", "[", "digraph", "*Vertices", "%%MatrixMarket")):
+            raise InputError(f"{path} is not GraphML, GML, an edge list or a weight matrix")
+        return _read_rows(path, text, directed)
 
 
 def _read_npy(path: Path, content: bytes) -> np.ndarray:
@@ -84,7 +85,9 @@ def _graph(
 
 def _read_rows(path: Path, text: str, directed: bool) -> nx.Graph | np.ndarray:
     # Without comments, and the dictionaries that networkx writes after each edge.
-    lines = re.sub(r"(?m)^\s*?[#%].*$|[ \t]#\s.*$|[ \t,;]\{.*\}[ \t]*$", "", text).splitlines(True)
+    lines = re.sub(
+        r"(?m)^[ \t]*(%|#(?![A-Z/0]+[!?,;\t])).*$|[ \t]#\s.*$|[ \t,;]\{.*\}[ \t]*$", "", text
+    ).splitlines(True)
     filled = [line for line in lines if line.strip()]
     if filled and _ARROW.search(filled[-1]):
         directed = directed or any("->" in line and "<->" not in line for line in filled)
@@ -174,7 +177,7 @@ def _below_titles(rows: list[Record]) -> list[Record]:
     """Without leading rows that have another shape, or words where the rest has numbers."""
     last = rows[-1].cells
     numbered = all(map(is_number, last[:2]))
-    for at, (_, cells) in enumerate(rows):
+    for at, (_, cells) in enumerate(rows[:20]):
         later = {cell for row in rows[at + 1 :] for cell in row.cells[:2]}
         fits = len(cells) == len(last) and (not numbered or any(map(is_number, cells[:2])))
         if (fits and all(map(is_number, cells[2:3]))) or later & set(cells[:2]) - {""}:
@@ -192,7 +195,7 @@ def _edge_list(path: Path, rows: list[Record], directed: bool) -> nx.Graph:
 
     links = []
     for line, cells in rows:
-        if len(cells) < 2 or not all(cells[:2]):
+        if len(cells) < 2 or any(not cell or cell.lower() in _NO_NODE for cell in cells[:2]):
             raise InputError(f"{path}, line {line}: a link needs two nodes")
         if len(cells) != len(rows[0].cells):
             raise InputError(

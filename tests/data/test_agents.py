@@ -7,6 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from dolmpi.data.dataset import count_files
 from dolmpi.data.encoding import as_matrix
 from dolmpi.errors import InputError
 
@@ -96,6 +97,8 @@ def test_files_may_be_numbered_from_one(tmp_path, on_ranks):
     for number in (1, 2):
         (tmp_path / f"site{number:02}.csv").write_text("x,y\n" + "1,0\n2,1\n" * number)
     assert on_ranks(2, tmp_path / "site{agent:02}.csv", 2)[0].counts.tolist() == [2, 4]
+    assert count_files(tmp_path / "site{agent:02}.csv") == 2
+    assert count_files(tmp_path / "site01.csv") == 0
 
 
 @pytest.mark.parametrize(

@@ -27,7 +27,9 @@ def best_auc(train, test):
         return scipy.sparse.hstack([matrix, np.ones((matrix.shape[0], 1))]).tocsr()
 
     a = design(train)
-    weights = np.linalg.lstsq((a.T @ a).toarray(), a.T @ train.target, rcond=1e-12)[0]
+    balance = 1 / np.where(train.target > 0, sum(train.target > 0), sum(train.target < 0))
+    b = a.multiply(balance[:, None])  # class-balanced least squares has the AUC loss's direction
+    weights = np.linalg.lstsq((b.T @ a).toarray(), b.T @ train.target, rcond=1e-12)[0]
     return roc_auc_score(test.target, design(test) @ weights)
 
 
@@ -37,7 +39,7 @@ def test_public_tables_allow_their_best_auc(public_data, loaded):
     assert penguins.counts.sum() == 333
     assert best_auc(penguins.train, penguins.train) == pytest.approx(0.977, abs=1e-3)
     heart = loaded(tables / "heart_scale", 4)
-    assert best_auc(heart.train, heart.train) == pytest.approx(0.9276, abs=5e-4)
+    assert best_auc(heart.train, heart.train) == pytest.approx(0.9276, abs=1e-4)
     adult = loaded(tables / "a9a.train", 10, test=tables / "a9a.test")
     assert set(np.unique(adult.train.features.values)) == {1.0}
     assert best_auc(adult.train, adult.test) == pytest.approx(0.8998, abs=1e-4)
@@ -60,6 +62,9 @@ SAVED = {
     "padded": lambda f: csv(f, quoting=2, na_rep="?").replace(",", ", "),
     "titles": lambda f: "Sales,,,\nExported,2024,,\n,,,\n" + csv(f) + ",,,\nTotal,9,,\n,,,\n",
     "comments": lambda f: "# a, b\n" + csv(f).replace("\n", "\n  \n# later\n", 2),
+    "savetxt": lambda f: "# " + csv(f),
+    "footnote": lambda f: "Exported,2024\nBy,me\n" + csv(f) + "\nSource: our shop\n",
+    "R": lambda f: csv(f, sep="\t", index=True, index_label=False, na_rep="NA"),
     "margins": lambda f: "".join(f",{line},,\n" for line in csv(f).splitlines()),
     "units row": lambda f: csv(f).replace("\n", "\nyears,EUR,,\n", 1),
     "case": lambda f: csv(f).replace("Oslo", " OSLO", 3).replace("yes", "TRUE", 4).upper(),
@@ -203,6 +208,43 @@ def test_new_rows_get_the_training_encoding(tmp_path, from_text, people):
         encoding.encode(new.assign(age="old"))
 
 
+def test_text_that_looks_like_a_comment_is_kept(from_text):
+    text = 'tag,y\n#1,0\n# 2,1\n# a note\n"a\n# b",0\n#1,1\n'
+    dataset = from_text(text)
+    assert dataset.counts.sum() == 4
+    assert dataset.encoding.feature_names == ["tag=# 2", "tag=#1", "tag=a # b"]
+
+
+def test_a_test_file_may_bring_new_categories_and_columns(tmp_path, from_text, people):
+    (tmp_path / "test.csv").write_text(csv(people.assign(city="Quito", extra=1)))
+    dataset = from_text(csv(people), label="bought", test=tmp_path / "test.csv")
+    expected = by_pandas(people) * [1, 1, 0, 0, 0]
+    np.testing.assert_allclose(as_matrix(dataset.test.features), expected, atol=1e-12)
+
+
+@pytest.mark.parametrize(("train", "new"), [(0, 1), (1, 0)])
+def test_new_rows_with_another_index_base_are_refused(tmp_path, from_text, train, new):
+    encoding = from_text(f"1 {train}:1 {train + 1}:2\n0 {train}:3 {train + 1}:1\n").encoding
+    (tmp_path / "new").write_text(f"1 {new}:1 {new + 1}:2\n")
+    with pytest.raises(InputError, match=f"numbers its features from {new}"):
+        encoding.encode(tmp_path / "new")
+
+
+@pytest.mark.parametrize("kind", ["parquet", "npz"])
+def test_a_table_of_many_blocks(tmp_path, loaded, kind):
+    rng = np.random.default_rng(0)
+    x, y = rng.normal(1e6, 2, (22_000, 100)), np.arange(22_000)
+    x[5, 7] = np.nan
+    if kind == "npz":
+        np.savez(tmp_path / "x.npz", X=x, y=y)
+    else:
+        pd.DataFrame(x).add_prefix("x").assign(y=y).to_parquet(tmp_path / "x.parquet")
+    dataset = loaded(tmp_path / f"x.{kind}", 7)
+    rows = dataset.encoding.label.decode(dataset.train.target).round().astype(int)
+    expected = np.nan_to_num((x - np.nanmean(x, 0)) / np.nanstd(x, 0))
+    assert abs(features(dataset) - expected[rows]).max() < 1e-7
+
+
 def test_the_decimal_option_settles_doubt(from_text):
     text = 'x,y\n"1,250",0\n7,1\n'
     assert features(from_text(text, decimal=".", scale=False)).tolist() == [[1250], [7]]
@@ -221,7 +263,10 @@ def test_the_decimal_option_settles_doubt(from_text):
         ("x,y\n1,a\n2,a\n", {}, "only the value 'a'"),
         ("x,y\n1,2\n2,high\n3,4", {"target": "number"}, "must hold numbers, not 'high'"),
         ("x,y\n1,0\n1,1\n", {}, "no column to learn from"),
-        ("x,y\n1,0\n2,1,5\n3,0\n4,1\n", {}, "line 3: 3 cells"),
+        ("x,y\n1,0\n2,1,5\n3,0\n4,1\n", {}, "line 3: 3 cells, not 2"),
+        ("x,z,y\n1,1,0\n2,1\n3,3,0\n4,4,1\n", {}, "line 3: 2 cells, not 3"),
+        ("x,y\n" + "1,a\n2,b\n" * 150 + '3,"a\n4,b\n', {}, "quote in line 302 is never closed"),
+        ("x,y\n" + "".join(f"1,{k}.5\n" for k in range(30)), {"target": "binary"}, "many numbers"),
         ('x,y\n"1,250",0\n7,1\n', {}, "could mean 1.25 or 1250"),
         ("x;y\n1.250;0\n7;1\n", {}, "could mean 1.25 or 1250"),
         ("x,y\n01/02/2024,0\n01/03/2024,1\n", {}, "day or the month first"),

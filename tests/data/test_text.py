@@ -1,4 +1,6 @@
+import bz2
 import gzip
+import lzma
 
 import numpy as np
 import pytest
@@ -33,6 +35,9 @@ def matrix_of(folder, text):
         (",0,1\n0,1.5,-2\n1,3,4000", ["0", "1"], ["0", "1"]),
         (",a,b\n0,1.5,-2\n1,3,4000", ["0", "1"], ["a", "b"]),
         (",0,1\nu,1.5,-2\nv,3,4000", ["u", "v"], ["0", "1"]),
+        ("```csv\n1.5,-2\n3,4000\n```", None, None),
+        (bz2.compress(b"1.5,-2\n3,4000\n"), None, None),
+        (lzma.compress(b"1.5,-2\n3,4000\n"), None, None),
         (gzip.compress(b"1.5,-2\n3,4000\n", mtime=0), None, None),
     ],
 )
@@ -53,6 +58,7 @@ def test_a_matrix_reads_the_same_however_it_was_saved(tmp_path, text, rows, colu
         ("x,2\n3,4\n5,6", "line 1: entry 1 is 'x'"),
         ("1,,3\n4,5,6", "line 1: entry 2 is empty"),
         ("1,234;2\n3;4", "line 1: '1,234' could mean 1.234 or 1234"),
+        ("u,1,2\nv,3,4\nTotal,4,6", "line 3 is a row of totals"),
         ("", "is empty"),
         ("a,b\nc,d", "no matrix"),
         ("1,2".encode("utf-16"), "UTF-8"),
