@@ -69,4 +69,6 @@ def _strategy(player: str, probabilities: np.ndarray, names: list[str] | None) -
 
 
 def _printable(name: str) -> str:
-    return "".join(character if character.isprintable() else " " for character in name)
+    plain = "".join(character if character.isprintable() else " " for character in name)
+    encoding = sys.stdout.encoding or "utf-8"
+    return plain.encode(encoding, "backslashreplace").decode(encoding)

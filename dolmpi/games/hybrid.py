@@ -40,8 +40,9 @@ def solve(best: Certificate, tol: float, most_steps: int) -> int:
             break  # only rounding error is left
         subgame = _Subgame(best, *search.parts(search.latest))
         # More steps are the better buy while their present rate would soon reach the tolerance.
+        # That rate tends to fall, hence the factor of 2.
         rate = np.log(before / best.gap) / steps
-        ahead = np.log(best.gap / tol) / max(rate, 1e-12) * step_cost
+        ahead = 2 * np.log(best.gap / tol) / max(rate, 1e-12) * step_cost
         credit = 2.0 * search.steps * step_cost - spent
         if subgame.cost <= min(credit, ahead):
             while subgame.cost < np.inf and credit > -search.steps * step_cost:
