@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dolmpi.data.nfg import read_nfg
+from dolmpi.data.numerals import is_total
 from dolmpi.data.text import open_bytes, read_matrix
 from dolmpi.errors import InputError
 
@@ -51,6 +52,8 @@ def read_game(path: str | os.PathLike[str]) -> Game:
         raise InputError(f"{path} is a game tree; export its strategic form as .nfg")
     is_nfg = words[:2] == [b"NFG", b"1"] or path.suffix.lower() == ".nfg"
     payoffs, rows, columns = read_nfg(path) if is_nfg else read_matrix(path)
+    if not is_nfg and columns and len(columns) > 1 and is_total(columns[-1]):
+        raise InputError(f"{path} ends in a column of totals; remove it, or give it another name")
     return Game(_checked(payoffs, str(path)), rows, columns)
 
 

@@ -95,6 +95,7 @@ def test_array_files_give_the_same_game(tmp_path):
         ("1,2,3\n4,5\n6,7,8\n", "line 2"),
         ("1,2\nNaN,3\n", "NaN"),
         ("", "empty"),
+        (",a,b,Total\nx,1,2,3\ny,3,0,3\n", "column of totals"),
         (",a,b\nx,1,2\ny,3,0\nTotal,4,2\n", "totals"),
         (NFG + "{ 2 2 } 1 -1 2 -2", "expected 8 payoffs"),
         (NFG + "{ 999999 999999 } 1 -1", "found 2"),
