@@ -7,7 +7,6 @@ from pyarrow import types
 
 from dolmpi.data.cells import Column
 from dolmpi.data.table import Table, distinct_names
-from dolmpi.errors import InputError
 
 _PER_DAY = {"s": 86400, "ms": 86400e3, "us": 86400e6, "ns": 86400e9}
 
@@ -23,7 +22,11 @@ def from_arrow(source: str, names: list[str], arrays: list[pa.ChunkedArray]) -> 
         else:
             items = {"": array}
         for suffix, item in items.items():
-            table.columns[name + suffix] = to_column(item, f"{source}, column {name!r}")
+            try:
+                table.columns[name + suffix] = to_column(item, f"{source}, column {name!r}")
+            except (pa.ArrowNotImplementedError, pa.ArrowInvalid):
+                table.columns[name + suffix] = Column(np.full(table.rows, np.nan))
+                table.notes.append(f"{name} counts as empty: its cells are {item.type}")
     return table
 
 
@@ -48,12 +51,7 @@ def to_column(array: pa.ChunkedArray, place: str) -> Column:
         return Column(_numbers(array), place=place)
     if types.is_decimal(kind) or types.is_floating(kind) or types.is_null(kind):
         return Column(_numbers(array.cast(pa.float64())), place=place)
-    try:
-        text = array.cast(pa.large_string())
-    except pa.ArrowNotImplementedError:  # nested or opaque cells: the encoder drops them as empty
-        return Column(np.full(len(array), np.nan), place=place)
-    except pa.ArrowInvalid:
-        raise InputError(f"{place} is not UTF-8 text; save it as UTF-8") from None
+    text = array.cast(pa.large_string())
     encoded = pc.dictionary_encode(text.combine_chunks(), null_encoding="encode")
     texts = [text or "" for text in encoded.dictionary.to_pylist()]
     return Column(encoded.indices.to_numpy(), texts, place)

@@ -74,7 +74,7 @@ class Census(NamedTuple):
 
     filled: int
     numbers: int
-    distinct_numbers: int = 0  # counted only where the column holds text
+    distinct_numbers: int = 0  # at least
     day_first: int = 0
     month_first: int = 0
     units: tuple[str, ...] = ()
@@ -114,7 +114,9 @@ class Column:
     def census(self) -> Census:
         if self.texts is None:
             filled = int(np.count_nonzero(self.values == self.values))
-            return Census(filled, 0, 0, filled, filled) if self.is_date else Census(filled, filled)
+            if self.is_date:
+                return Census(filled, 0, 0, filled, filled)
+            return Census(filled, filled, min(filled, len(np.unique(self.values[:1000]))))
         counts = np.bincount(self.values, minlength=len(self.texts))
         blank = np.array([text.strip().lower() in MISSING for text in self.texts], bool)
         filled = int(counts[~blank].sum())

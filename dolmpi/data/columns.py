@@ -167,8 +167,10 @@ def _as_numeric(name: str, censuses: tuple[Census, ...]) -> Numeric | None:
         if day_first == month_first:
             return Numeric(name, "date")
         return Numeric(name, "day-first date" if day_first > month_first else "month-first date")
-    varied = distinct > _FEW or 2 * distinct > numbers > 4
-    if numbers < 0.95 * filled and not (varied and 2 * numbers > filled):
+    most_distinct = max(census.distinct_numbers for census in censuses)
+    varied = most_distinct > _FEW or 2 * distinct > numbers > 4
+    only_slips = filled - numbers <= min(2, filled // 20)
+    if not (only_slips or (varied and 2 * numbers > filled)):
         return None
     units = sorted({unit for census in censuses for unit in census.units})
     if len(units) > 1 and varied:

@@ -54,6 +54,8 @@ def read_delimited(path: Path, decimal: str | None) -> Table:
             arrays = _parse(_tidied(path, separator, body[0], len(names)), ",", 0, mark)
         except pa.ArrowInvalid as error:
             raise InputError(f"cannot read {path}: {error}") from None
+    if any(pa.types.is_binary(array.type) for array in arrays):
+        raise InputError(f"{path} is not UTF-8 text; save it as UTF-8")
     headings = list(names)
     for at in reversed(range(len(names))):
         if not names[at] and _is_empty(arrays[at]):
@@ -147,7 +149,7 @@ def _parse_in_place(
 
 def _tidied(path: Path, separator: str | None, first: Record, width: int) -> IO[bytes]:
     """The rows as regular CSV, without comments and footnotes. Refuses a row of another width."""
-    starts_with_text = not is_value(first.cells[0])
+    starts_with_text = not is_number(first.cells[0])
 
     def misfit(row: Record) -> InputError:
         return InputError(f"{path}, line {row.line}: {len(row.cells)} cells, not {width}")

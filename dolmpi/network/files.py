@@ -58,7 +58,14 @@ def _read_markup(path: Path, kind: str, content: str | bytes) -> nx.Graph:
             graph = nx.read_graphml(io.BytesIO(content))
         else:  # networkx refuses parallel links unless the file announces them
             graph = nx.parse_gml(_GML_START.sub(r"\g<0> multigraph 1 ", content, 1), label=None)
-    except (nx.NetworkXError, ParseError, ValueError, KeyError, TypeError, IndexError) as error:
+    except (
+        nx.NetworkXError,
+        ParseError,
+        ValueError,
+        LookupError,
+        TypeError,
+        AttributeError,
+    ) as error:
         raise InputError(f"cannot read {path} as {kind}: {error}") from None
     if not graph:
         raise InputError(f"{path} has no nodes")
@@ -191,7 +198,7 @@ def _edge_list(path: Path, rows: list[Record], directed: bool) -> nx.Graph:
     def node(cell: str) -> str:
         number = parse_number(cell) if cell[0].isdigit() else None
         name = str(int(number)) if number is not None and number.is_integer() else tidy(cell)
-        return spellings.setdefault(name.casefold() if len(name) > 1 else name, name)
+        return spellings.setdefault(name.casefold().rstrip(".") if len(name) > 1 else name, name)
 
     links = []
     for line, cells in rows:

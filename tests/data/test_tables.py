@@ -156,6 +156,33 @@ def test_dates_become_days(from_text, style):
     np.testing.assert_allclose(features(dataset)[:, 0], (days - days.mean()) / days.std())
 
 
+def test_a_rare_word_is_a_category_among_flags_and_a_gap_among_measurements(from_text):
+    frame = pd.DataFrame({"flag": ["no"] * 97 + ["maybe"] * 3, "x": [*range(90), *["lost"] * 10]})
+    dataset = from_text(csv(frame.assign(y=[0, 1] * 50)))
+    assert dataset.encoding.feature_names == ["x", "flag=no", "flag=maybe"]
+    assert "filled missing numbers with the mean: x (10, text among them)" in dataset.notes
+
+
+def test_parquet_lists_are_columns_and_opaque_cells_are_dropped(tmp_path, loaded):
+    cells = {
+        "v": [[1, 4], [3, 2]],
+        "image": [b"\xff", b"\xfe"],
+        "meta": [{"a": 1}] * 2,
+        "y": [0, 1],
+    }
+    pd.DataFrame(cells).to_parquet(tmp_path / "x.parquet")
+    dataset = loaded(tmp_path / "x.parquet")
+    assert dataset.encoding.feature_names == ["v[0]", "v[1]"]
+    assert features(dataset).tolist() == [[-1, 1], [1, -1]]
+    assert "dropped as empty: image, meta" in dataset.notes
+
+
+def test_a_late_cell_in_another_encoding_is_refused(tmp_path, loaded):
+    (tmp_path / "x.csv").write_text("x,y\n" + "a,0\nb,1\n" * 9000 + "é,1\n", encoding="latin-1")
+    with pytest.raises(InputError, match="save it as UTF-8"):
+        loaded(tmp_path / "x.csv")
+
+
 def test_an_outlier_is_bounded_without_bending_the_column(from_text):
     x = np.append(np.arange(999.0), 1e7)
     found = features(from_text(csv(pd.DataFrame({"x": x, "y": x % 2}))))[:, 0]
