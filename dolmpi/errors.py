@@ -1,7 +1,8 @@
 """The error for input that the user can correct, and the wording that such messages share."""
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 
 
 class InputError(ValueError):
@@ -22,3 +23,15 @@ def listed(items: Iterable[object], most: int = 8) -> str:
     names = [str(item) for item in items]
     more = f" and {len(names) - most} more" if len(names) > most else ""
     return ", ".join(names[:most]) + more
+
+
+@contextmanager
+def blaming(agent: int) -> Iterator[None]:
+    """Name the agent in any error from the user's code inside."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"agent {agent}: {error}") from None
+    except (Exception, SystemExit) as error:
+        error.add_note(f"raised by agent {agent}")
+        raise

@@ -6,7 +6,7 @@ import numbers
 import os
 import types
 import typing
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import cache
 from pathlib import Path
 from typing import Any, Literal, Self
@@ -33,7 +33,7 @@ def option(default: Any = dataclasses.MISSING, help: str = "", **limits: float) 
     return dataclasses.field(default=default, metadata={"help": help, "limits": limits})
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, eq=False)
 class Options:
     """Checks each field against its annotation and its limits.
 
@@ -57,13 +57,19 @@ class Options:
             object.__setattr__(self, field.name, value)
 
     @classmethod
+    def check_keys(cls, keys: Iterable[str], section: str, also: Iterable[str] = ()) -> None:
+        known = [*also, *(field.name for field in dataclasses.fields(cls))]
+        for key in keys:
+            if key not in known:
+                raise unknown(f"[{section}] key", key, known)
+
+    @classmethod
     def from_table(cls, table: Mapping[str, Any], section: str, folder: Path = Path()) -> Self:
         """Build from one section of a spec file that lies in `folder`."""
         fields = {field.name: field for field in dataclasses.fields(cls)}
         values = dict(table)
+        cls.check_keys(table, section)
         for key, value in table.items():
-            if key not in fields:
-                raise unknown(f"[{section}] key", key, fields)
             if isinstance(value, str) and Path in _members(_hints(cls)[key]):
                 values[key] = folder / Path(value).expanduser()
         for key, field in fields.items():
@@ -75,14 +81,12 @@ class Options:
             raise InputError(f"[{section}] {error}") from None
 
     def to_table(self) -> dict[str, Any]:
-        """The fields that are set, as values that TOML can hold, with absolute paths."""
+        """The fields that are set, as a section of a spec, with absolute paths."""
         values = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
         return {key: _plain(value) for key, value in values.items() if value is not None}
 
 
-@cache
-def _hints(cls: type) -> dict[str, Any]:
-    return typing.get_type_hints(cls)
+_hints: Callable[[Any], dict[str, Any]] = cache(typing.get_type_hints)
 
 
 def _members(hint: Any) -> tuple[Any, ...]:
@@ -133,4 +137,4 @@ def _plain(value: Any) -> Any:
         return value.to_table()
     if isinstance(value, list | tuple):
         return [_plain(item) for item in value]
-    return value.tolist() if hasattr(value, "tolist") else value
+    return value

@@ -2,27 +2,68 @@
 
 import argparse
 import importlib
+import os
 import sys
 from typing import NoReturn
 
-from dolmpi.errors import InputError
+from dolmpi.comm.environment import launched_rank, launched_size, one_thread
+from dolmpi.comm.failure import BAD_INPUT
+from dolmpi.comm.world import join
+from dolmpi.errors import InputError, unknown
 
 COMMANDS = {
+    "run": "run a spec file",
+    "reproduce": "reproduce the papers' results and draw their figures",
     "game": "solve a zero-sum game, with the duality gap that certifies the answer",
 }
 
 
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise InputError(f"{message}; see '{self.prog} --help'")
+
+
 def main() -> NoReturn:
-    parser = argparse.ArgumentParser(prog="dolmpi")
-    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    is_launched = launched_size() not in (None, 1)
+    if is_launched:
+        os.environ.update(one_thread())
+    try:
+        sys.exit(_dispatch(sys.argv[1:], is_launched))
+    except InputError as error:
+        if launched_rank() == 0 or not is_launched:
+            print(f"dolmpi: {error}", file=sys.stderr, flush=True)
+        sys.exit(BAD_INPUT)
+    except KeyboardInterrupt:
+        sys.exit(130)
+
+
+def _dispatch(words: list[str], is_launched: bool) -> int:
+    parser = _Parser(prog="dolmpi", description="Decentralized min-max optimisation over MPI.")
+    parser.add_argument("--version", action="store_true", help="print the version")
+    commands = parser.add_subparsers(dest="command", metavar="COMMAND")
     for name, summary in COMMANDS.items():
         subparser = commands.add_parser(name, help=summary, description=summary)
-        if sys.argv[1:2] == [name]:
+        if words[:1] == [name]:
             command = importlib.import_module(f"dolmpi.cli.{name}")
             command.configure(subparser)
-    args = parser.parse_args()
     try:
-        sys.exit(command.run(args))
-    except InputError as error:
-        print(f"dolmpi: {error}", file=sys.stderr)
-        sys.exit(2)
+        if words and words[0][:1] != "-" and words[0] not in COMMANDS:
+            raise unknown("command", words[0], COMMANDS)
+        args = parser.parse_args(words)
+    except InputError:
+        with join():  # so that no rank's exit ends the job before rank 0 has spoken
+            raise
+    if not args.command:
+        from importlib.metadata import version
+
+        print(f"dolmpi {version('dolmpi')}" if args.version else parser.format_help())
+        return 0
+    ranks = getattr(args, "ranks", None)
+    if ranks is not None and not is_launched and ranks > 1:
+        from dolmpi.cli.launcher import launch
+
+        return launch(ranks, words)
+    if ranks is not None and is_launched and launched_size() not in (0, ranks):
+        with join():
+            raise InputError(f"-n is {ranks}, but the launcher started {launched_size()} ranks")
+    return command.run(args)

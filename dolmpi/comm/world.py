@@ -1,8 +1,17 @@
 """The ranks of a job. `World` is one process and needs no MPI; `MpiWorld` extends it."""
 
+from __future__ import annotations
+
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from dolmpi.comm.environment import launched_size
+from dolmpi.errors import InputError
+
+if TYPE_CHECKING:
+    import numpy as np
 
 T = TypeVar("T")
 
@@ -15,17 +24,63 @@ class World:
         """Every rank's value, in rank order. For set-up and monitoring: it pickles."""
         return [value]
 
+    def gather(self, value: T) -> list[T]:
+        """Every rank's value on rank 0, and an empty list on the others."""
+        return [value]
+
+    def broadcast(self, value: T | None) -> T:
+        """Rank 0's value."""
+        return value  # type: ignore[return-value]
+
     def scatter(self, values: list[T] | None) -> T:
         """Rank 0 passes a value for each rank, the others None; each gets its own."""
         assert values is not None
         return values[0]
+
+    def gather_rows(self, rows: np.ndarray, agents: int) -> np.ndarray:
+        """From a row for each hosted agent, all agents' rows on rank 0, and none on the others."""
+        return rows
 
     @contextmanager
     def together(self) -> Iterator[None]:
         """Inside, an InputError on any rank is raised on all, and another error ends the job."""
         yield
 
+    @contextmanager
+    def or_abort(self) -> Iterator[None]:
+        """For the loop, where neighbours are waiting: inside, any error ends the job."""
+        yield
+
+    @contextmanager
+    def root_first(self) -> Iterator[None]:
+        """Rank 0 runs the block, which may compile, before the others do. Needs `together`."""
+        if self.rank:
+            self.allgather(None)
+        yield
+        if not self.rank:
+            self.allgather(None)
+
     def hosted(self, agents: int, rank: int | None = None) -> range:
         """The block of agents on a rank, by default this one."""
         rank = self.rank if rank is None else rank
         return range(rank * agents // self.size, (rank + 1) * agents // self.size)
+
+
+@contextmanager
+def join(comm: Any = None) -> Iterator[World]:
+    """The ranks of `comm`, or of the launcher that started this process, `together`."""
+    if isinstance(comm, World):
+        with comm.together():
+            yield comm
+    elif comm is None and launched_size() is None and "mpi4py.MPI" not in sys.modules:
+        yield World()
+    else:
+        try:
+            from dolmpi.comm.mpi import connect
+        except RuntimeError:  # what mpi4py raises where it finds no library
+            raise InputError(
+                "this process was started by an MPI launcher, but mpi4py finds no MPI library; "
+                "install dolmpi's openmpi or mpich extra, or load your site's MPI module"
+            ) from None
+        with connect(comm) as world, world.together():
+            yield world

@@ -1,0 +1,1 @@
+"""The one loop, its monitor, and what a run leaves behind."""

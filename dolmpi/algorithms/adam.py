@@ -1,0 +1,76 @@
+"""Optimistic Adam over a network. F is the field (grad x, -grad y) and W = A.T."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from numba import njit
+
+from dolmpi.algorithms.base import Algorithm
+from dolmpi.engine.step import Step
+from dolmpi.engine.vector import Vector
+from dolmpi.errors import InputError
+from dolmpi.network import Network
+from dolmpi.options import option
+from dolmpi.sets import ConstraintSet
+
+
+@dataclass(frozen=True)
+class OptimisticAdam(Algorithm):
+    """Optimistic Adam (Daskalakis, Ilyas, Syrgkanis and Zeng, 2018), with diffusion.
+
+        g = F(z; sample),  m = beta1 m + (1 - beta1) g,  v = W (beta2 v + (1 - beta2) g^2)
+        d = m / (sqrt(v) + epsilon), with Adam's bias corrections
+        z <- W (z - mu (2 d - d_old))
+
+    Agents combine v as well: if each divided by its own, the network would not be solving the
+    pooled problem.
+    """
+
+    kind = "adam"
+    beta1: float = option(0.5, "decay of the gradient's mean", at_least=0, below=1)
+    beta2: float = option(0.999, "decay of its mean square", at_least=0, below=1)
+    epsilon: float = option(1e-8, "added to the divisor", above=0)
+
+    def step(self, s: Step, z: Vector) -> Vector:
+        field = self.estimate(s, z)
+        old_mean, old_square = s.memory("mean"), s.memory("mean_square")
+        mean = s.keep(old_mean, self.beta1 * old_mean + (1 - self.beta1) * field)
+        square = self.beta2 * old_square + (1 - self.beta2) * s.compute(_square, field)
+        square = s.keep(old_square, s.combine(square))
+        constants = self.beta1, self.beta2, self.epsilon
+        direction = s.compute(_normalise, mean, square, constants=constants)
+        return self.descend(s, z, 2 * direction - s.previous("direction", direction))
+
+    def runs_on(self, network: Network, sets: tuple[ConstraintSet | None, ...]) -> Network:
+        if any(rule and rule.kind != "box" for rule in sets):
+            raise InputError(
+                "adam scales each entry by itself, so a ball or a simplex would move its "
+                "solution; use dol, or a box"
+            )
+        return super().runs_on(network, sets)
+
+
+@njit(cache=True)
+def _square(out: np.ndarray, field: np.ndarray, clock: np.ndarray) -> None:
+    for row in range(len(out)):
+        for at in range(out.shape[1]):
+            out[row, at] = field[row, at] * field[row, at]
+
+
+@njit(cache=True, error_model="numpy")
+def _normalise(
+    out: np.ndarray,
+    mean: np.ndarray,
+    square: np.ndarray,
+    clock: np.ndarray,
+    beta1: float,
+    beta2: float,
+    epsilon: float,
+) -> None:
+    real, steps = out.dtype.type, clock[0] + 1
+    root = math.sqrt(1 - beta2**steps)
+    scale, floor = real(root / (1 - beta1**steps)), real(epsilon * root)
+    for row in range(len(out)):
+        for at in range(out.shape[1]):
+            out[row, at] = scale * mean[row, at] / (np.sqrt(square[row, at]) + floor)

@@ -1,0 +1,84 @@
+"""What all algorithms share: step sizes, and the estimator and corrections that they compose."""
+
+from dataclasses import KW_ONLY, dataclass
+from typing import ClassVar
+
+from dolmpi.algorithms.schedules import Schedule
+from dolmpi.engine.step import Step
+from dolmpi.engine.vector import Players, Vector
+from dolmpi.errors import InputError
+from dolmpi.network import Network
+from dolmpi.options import option
+from dolmpi.sets import ConstraintSet
+
+
+@dataclass(frozen=True)
+class Algorithm(Schedule):
+    """Subclass it as a frozen dataclass and write `step`; further fields become spec keys."""
+
+    kind: ClassVar[str]
+
+    _: KW_ONLY
+    tracking: bool = option(False, "track the pooled direction, which removes the bias")
+    exact_diffusion: bool = option(False, "remove the bias with no second message; needs balance")
+    storm: float | None = option(
+        None, "variance reduction: the fresh gradient's weight beta", above=0, at_most=1
+    )
+
+    def step(self, s: Step, z: Vector) -> Vector:
+        """The agents' next iterates, from their present ones."""
+        raise NotImplementedError
+
+    def estimate(self, s: Step, z: Vector, players: Players = "xy") -> Vector:
+        """The field at z: one sample's, or with `storm` (Cutkosky and Orabona, 2019)
+
+        g = F(z; sample) + (1 - beta) (g_old - F(z_old; sample)),  at first g = F(z; sample).
+        """
+        if self.storm is None or not s.noisy:
+            return s.field(z, players=players)
+        decay = 1 - self.storm
+        news = s.field((1, z), (-decay, s.previous("estimated_at", z)), players=players)
+        old = s.memory("estimate", start=news / self.storm)
+        return s.keep(old, (news + decay * old).only(players))
+
+    def descend(self, s: Step, z: Vector, direction: Vector) -> Vector:
+        """Adapt, combine and project: project(W (z - mu g)), with W = A.T.
+
+        Tracking first replaces g by v = W (v_old + g - g_old). Exact diffusion (Yuan, Ying, Zhao
+        and Sayed, 2019) replaces W phi by u = (I + W) (phi + u_old - phi_old) / 2.
+        """
+        if self.tracking:
+            direction = self.track(s, direction)
+        adapted = z - s.mu * direction
+        if not self.exact_diffusion:
+            return s.project(s.combine(adapted))
+        correction = s.memory("correction")
+        corrected = (adapted + correction).only(direction.players)
+        combined = (corrected + s.combine(corrected)) / 2
+        s.keep(correction, combined - adapted)
+        return s.project(combined)
+
+    def track(self, s: Step, direction: Vector) -> Vector:
+        """Each agent's running estimate of the centroid of `direction`."""
+        lead = s.memory("tracker_lead")  # v_old - g_old
+        tracker = s.combine((direction + lead).only(direction.players))
+        s.keep(lead, tracker - direction)
+        return tracker
+
+    def runs_on(self, network: Network, sets: tuple[ConstraintSet | None, ...]) -> Network:
+        """The network to combine over. Refuses a pairing that cannot work."""
+        if self.tracking and self.exact_diffusion:
+            raise InputError("tracking and exact_diffusion remove the same bias: choose one")
+        if self.exact_diffusion and not network.is_balanced:
+            raise InputError(
+                "exact_diffusion cannot work on an unbalanced A, where A[l, k] p[k] differs from "
+                "A[k, l] p[l], as on most directed graphs; use tracking"
+            )
+        if self.exact_diffusion and network.is_changing:
+            raise InputError("exact_diffusion needs a network that does not change; use tracking")
+        if self.tracking and network.is_random and not network.is_balanced:
+            raise InputError(
+                "tracking cannot work with link_failure or sleep on an unbalanced A: "
+                "each lost message would shift the solution for good"
+            )
+        return network

@@ -1,0 +1,73 @@
+"""Optimistic methods. F is the field (grad x, -grad y) and W = A.T."""
+
+from dataclasses import dataclass
+
+from dolmpi.algorithms.base import Algorithm
+from dolmpi.algorithms.descent_ascent import require_entropic
+from dolmpi.engine.step import Step
+from dolmpi.engine.vector import Vector
+from dolmpi.network import Network
+from dolmpi.sets import ConstraintSet
+
+
+@dataclass(frozen=True)
+class SingleCallOptimistic(Algorithm):
+    """Optimistic diffusion that reuses last step's gradient, and so its noise.
+
+        g = F(z; sample),  z <- W (z - mu (2 g - g_old))
+
+    Popov (1980), in the form of Daskalakis, Ilyas, Syrgkanis and Zeng (2018).
+    """
+
+    kind = "single-call"
+
+    def step(self, s: Step, z: Vector) -> Vector:
+        field = self.estimate(s, z)
+        return self.descend(s, z, 2 * field - s.previous("field", field))
+
+
+@dataclass(frozen=True)
+class DOL(SingleCallOptimistic):
+    """Diffusion Optimistic Learning: Algorithm 1 of Cai, Alghunaim and Sayed.
+
+        z <- W (z - mu (2 F(z; sample) - F(z_old; sample)))
+
+    Both calls see one fresh sample. Without noise the second is last step's first, and is reused;
+    with `storm`, the estimator has already made it.
+    """
+
+    kind = "dol"
+
+    def step(self, s: Step, z: Vector) -> Vector:
+        if not s.noisy or self.storm is not None:
+            return super().step(s, z)
+        return self.descend(s, z, s.field((2, z), (-1, s.previous("previous", z))))
+
+
+@dataclass(frozen=True)
+class OMWU(DOL):
+    """Optimistic Multiplicative Weights (Daskalakis and Panageas): DOL on entropic simplices.
+
+    z <- z exp(-mu (2 F(z) - F(z_old))), normalised
+    """
+
+    kind = "omwu"
+
+    def runs_on(self, network: Network, sets: tuple[ConstraintSet | None, ...]) -> Network:
+        require_entropic(self.kind, sets, instead="dol")
+        return super().runs_on(network, sets)
+
+
+@dataclass(frozen=True)
+class CentralizedOptimistic(DOL):
+    """The yardstick: optimistic gradient on all agents' samples, as if one server held them.
+
+        z <- 1 p^T (z - mu (2 F(z; sample) - F(z_old; sample)))
+
+    It is the fully connected DOL of Cai, Alghunaim and Sayed, with the network's own p.
+    """
+
+    kind = "centralized"
+
+    def runs_on(self, network: Network, sets: tuple[ConstraintSet | None, ...]) -> Network:
+        return super().runs_on(network.centralized(), sets)

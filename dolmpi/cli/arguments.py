@@ -1,0 +1,33 @@
+"""Flags that several commands share."""
+
+import argparse
+from pathlib import Path
+
+MOST_LOCAL_RANKS = 4096
+
+
+def add_ranks(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "-n", dest="ranks", type=_ranks, help="start this many MPI ranks (default: one process)"
+    )
+
+
+def add_spec(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("spec", type=Path, help="a TOML file")
+    parser.add_argument(
+        "--set",
+        action="append",
+        default=[],
+        metavar="KEY=VALUE",
+        help="override a key of the spec, such as algorithm.mu_x=0.02",
+    )
+
+
+def add_json(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--json", action="store_true", help="print the outcome as one JSON object")
+
+
+def _ranks(text: str) -> int:
+    if not text.isdigit() or not 1 <= int(text) <= MOST_LOCAL_RANKS:
+        raise argparse.ArgumentTypeError(f"{text!r} is not from 1 to {MOST_LOCAL_RANKS}")
+    return int(text)

@@ -1,0 +1,213 @@
+"""The graph-aware communicator: each hosted agent's weighted sum of its neighbours' messages."""
+
+from contextlib import ExitStack
+from typing import NamedTuple
+
+import numpy as np
+from numba import njit
+
+from dolmpi.comm.routes import routes
+from dolmpi.comm.world import World
+from dolmpi.engine.calls import Call, Op
+from dolmpi.engine.draws import root_key, subkey, uniform
+from dolmpi.engine.sums import weighted_sum
+from dolmpi.network import Network
+
+COSTS = ("gradient_calls", "rounds", "bytes")
+_GRADIENTS, _ROUNDS, _BYTES = range(3)
+_FAULT_STREAM = 0
+
+
+class _Links(NamedTuple):
+    """The links into hosted agents. A last turn, in which agents hear only themselves, serves
+    local steps. In turn t, row r's links are those from starts[t, r] up to starts[t, r + 1]."""
+
+    starts: np.ndarray
+    speakers: np.ndarray
+    weights: np.ndarray
+    live_weights: np.ndarray  # after this round's failures
+    first_agent: int
+
+
+class _Faults(NamedTuple):
+    link_failure: float
+    sleep: float
+    key: np.uint64
+    clock: np.ndarray
+
+
+class Communicator:
+    def __init__(
+        self,
+        world: World,
+        network: Network,
+        like: np.ndarray,
+        clock: np.ndarray,
+        seed: int,
+        cleanup: ExitStack,
+    ) -> None:
+        """Collective. Messages have the shape and type of `like`: one row a hosted agent."""
+        options, hosted = network.options, world.hosted(network.agents)
+        self.rounds, self.may_sleep = options.gossip_rounds, options.sleep > 0
+        self.costs = np.zeros(len(COSTS))  # this rank's part of the network's totals
+        self._network, self._now = network, np.zeros(1, np.int64)  # the schedule's turn
+        self._links = _links_into(network, hosted)
+        self._faults = _Faults(
+            options.link_failure, options.sleep, root_key(seed, _FAULT_STREAM), clock
+        )
+        self._sources: dict[range, np.ndarray] = {}
+        self._firsts = np.arange(world.size + 1) * network.agents // world.size
+        self._hosts = np.repeat(np.arange(world.size), np.diff(self._firsts))
+        self._in_reach = np.zeros(world.size, np.int64)  # the address of each rank's message, or 0
+        self._transport = None
+        if world.size == 1:
+            self.message, self.waited = np.zeros_like(like), np.zeros(1)
+            self._in_reach[0] = self.message.ctypes.data
+            return
+        from dolmpi.comm.transport import Transport
+
+        self._transport = transport = Transport(world, like, cleanup)  # type: ignore[arg-type]
+        self.message, self.waited = transport.message, transport.waited
+        self._in_reach[list(transport.addresses)] = list(transport.addresses.values())
+        self._incoming, outgoing = routes(
+            network.turns, self._hosts, world.rank, self._in_reach > 0
+        )
+        transport.connect(self._incoming, outgoing, hosted.start)
+
+    def combination(self, out: np.ndarray, columns: range, round_: int) -> list[Op]:
+        links, now, clock = self._links, self._now, self._faults.clock
+        timing = self._network.options.local_steps, self.rounds, round_
+        size = len(columns) * out.itemsize
+        ops: list[Op] = [Call(_begin_round, links, now, clock, *timing, size, self.costs)]
+        if self._network.is_random:
+            ops.append(Call(_drop_links, links, now, self._faults, round_, size, self.costs))
+        if columns not in self._sources:
+            self._sources[columns] = self._addresses(columns)
+        mix = Call(_mix, links, now, self._sources[columns], out, columns.start, columns.stop)
+        return ops + (self._transport.around(mix, columns, now) if self._transport else [mix])
+
+    def hold_sleepers(self, new: np.ndarray, old: np.ndarray) -> Op:
+        return Call(_hold_sleepers, new, old, self._faults, self._links.first_agent)
+
+    def count_gradients(self, calls: float) -> Op:
+        hosted = self._links.first_agent, len(self.message)
+        return Call(_count_gradients, self.costs, calls, self._faults, *hosted)
+
+    def _addresses(self, columns: range) -> np.ndarray:
+        """For each link, where its speaker's row begins, or would if all its columns came."""
+        speakers, starts = self._links.speakers, self._links.starts
+        hosts = self._hosts[speakers]
+        addresses = (
+            self._in_reach[hosts] + (speakers - self._firsts[hosts]) * self.message[0].nbytes
+        )
+        if self._transport:
+            received = self._transport.received(columns)
+            origin = received.ctypes.data - columns.start * received.itemsize
+            for turn, arriving in enumerate(self._incoming.agents):
+                links = np.arange(starts[turn, 0], starts[turn, -1])
+                links = links[self._in_reach[hosts[links]] == 0]
+                addresses[links] = (
+                    origin + arriving.searchsorted(speakers[links]) * received[0].nbytes
+                )
+        return addresses
+
+
+def _links_into(network: Network, hosted: range) -> _Links:
+    edges = np.arange(hosted.start, hosted.stop + 1)
+    starts, speakers, weights, count = [], [], [], 0
+    for turn in network.turns:
+        bounds = turn.listeners.searchsorted(edges)
+        starts.append(count + bounds - bounds[0])
+        speakers.append(turn.speakers[bounds[0] : bounds[-1]])
+        weights.append(turn.values[bounds[0] : bounds[-1]])
+        count += len(speakers[-1])
+    starts.append(count + edges - hosted.start)
+    values = np.concatenate([*weights, np.ones(len(hosted))])
+    everyone = np.concatenate([*speakers, edges[:-1]])
+    return _Links(np.array(starts), everyone, values, values.copy(), hosted.start)
+
+
+@njit(cache=True)
+def _begin_round(
+    links: _Links,
+    now: np.ndarray,
+    clock: np.ndarray,
+    local_steps: int,
+    rounds: int,
+    round_: int,
+    message_bytes: int,
+    costs: np.ndarray,
+) -> None:
+    turns, rows = links.starts.shape[0] - 1, links.starts.shape[1] - 1
+    if (clock[0] + 1) % local_steps:
+        now[0] = turns
+        return
+    turn = now[0] = (clock[0] // local_steps * rounds + round_) % turns
+    costs[_ROUNDS] += links.first_agent == 0
+    costs[_BYTES] += (links.starts[turn, rows] - links.starts[turn, 0] - rows) * message_bytes
+
+
+@njit(cache=True)
+def _mix(
+    links: _Links, now: np.ndarray, sources: np.ndarray, out: np.ndarray, first: int, stop: int
+) -> None:
+    starts = links.starts[now[0]]
+    for row in range(len(out)):
+        heard = slice(starts[row], starts[row + 1])
+        weighted_sum(out[row], first, stop, sources[heard], 0, links.live_weights[heard])
+
+
+@njit(cache=True, forceinline=True)
+def _is_asleep(faults: _Faults, agent: int) -> bool:
+    return (
+        faults.sleep > 0 and uniform(subkey(faults.key, 2 * faults.clock[0]), agent) < faults.sleep
+    )
+
+
+@njit(cache=True)
+def _drop_links(
+    links: _Links,
+    now: np.ndarray,
+    faults: _Faults,
+    round_: int,
+    message_bytes: int,
+    costs: np.ndarray,
+) -> None:
+    """A link fails in both directions at once, and its weight goes to the listener itself."""
+    starts = links.starts[now[0]]
+    key = subkey(subkey(faults.key, 2 * faults.clock[0] + 1), round_)
+    for row in range(len(starts) - 1):
+        listener, own, lost = links.first_agent + row, 0, 0.0
+        for link in range(starts[row], starts[row + 1]):
+            speaker = links.speakers[link]
+            links.live_weights[link] = links.weights[link]
+            chance = uniform(subkey(key, min(speaker, listener)), max(speaker, listener))
+            if speaker == listener:
+                own = link
+            elif (
+                chance < faults.link_failure
+                or _is_asleep(faults, speaker)
+                or _is_asleep(faults, listener)
+            ):
+                lost += links.weights[link]
+                links.live_weights[link] = 0.0
+                costs[_BYTES] -= message_bytes
+        links.live_weights[own] += lost
+
+
+@njit(cache=True)
+def _hold_sleepers(new: np.ndarray, old: np.ndarray, faults: _Faults, first_agent: int) -> None:
+    for row in range(len(new)):
+        if _is_asleep(faults, first_agent + row):
+            for at in range(new.shape[1]):
+                new[row, at] = old[row, at]
+
+
+@njit(cache=True)
+def _count_gradients(
+    costs: np.ndarray, calls: float, faults: _Faults, first_agent: int, rows: int
+) -> None:
+    awake = rows
+    for row in range(rows if faults.sleep > 0 else 0):
+        awake -= _is_asleep(faults, first_agent + row)
+    costs[_GRADIENTS] += calls * awake

@@ -1,0 +1,44 @@
+"""Ending the whole job when one rank fails. Left alone, the others would wait for it for ever."""
+
+import os
+import sys
+import time
+import traceback
+from types import TracebackType
+from typing import NoReturn
+
+from dolmpi.comm.environment import launched_rank, launched_size
+from dolmpi.errors import InputError
+
+BAD_INPUT, CRASHED = 2, 1
+
+
+def end_job(error: BaseException) -> NoReturn:
+    """Print the error and abort. Higher ranks wait first, so a common error is printed once."""
+    rank = launched_rank()
+    if rank:
+        # Rank 0 may be slower to meet bad input that all ranks share.
+        time.sleep((4 if isinstance(error, InputError) else 1) + 0.2 * min(rank, 10))
+    if isinstance(error, InputError):
+        report = f"dolmpi: {error}\n"
+    else:
+        trace = "".join(traceback.format_exception(error))
+        report = f"{trace}dolmpi: rank {rank} failed, so the job ends\n"
+    sys.stdout.flush()
+    print(report, end="", file=sys.stderr, flush=True)
+    code = BAD_INPUT if isinstance(error, InputError) else CRASHED
+    mpi = sys.modules.get("mpi4py.MPI")
+    if mpi and mpi.Is_initialized() and not mpi.Is_finalized():
+        time.sleep(0.05)  # MPICH's launcher drops output that it has not yet passed on
+        mpi.COMM_WORLD.Abort(code)
+    os._exit(code)
+
+
+def end_job_on_uncaught_errors() -> None:
+    """Under a launcher, make an uncaught exception in the user's script end every rank."""
+
+    def hook(kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:
+        end_job(error)
+
+    if launched_size() not in (None, 1):
+        sys.excepthook = hook

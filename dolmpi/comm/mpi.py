@@ -1,0 +1,114 @@
+"""A world of several MPI ranks."""
+
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any, TypeVar
+
+import numpy as np
+from mpi4py import MPI
+from mpi4py.util import pkl5
+
+from dolmpi.comm.environment import one_thread
+from dolmpi.comm.failure import end_job
+from dolmpi.comm.world import World
+from dolmpi.errors import InputError
+
+T = TypeVar("T")
+
+
+class SharedInputError(InputError):
+    """Bad input that every rank knows of, and is raising."""
+
+
+class MpiWorld(World):
+    def __init__(self, comm: MPI.Intracomm) -> None:
+        self.comm, self.rank, self.size = comm, comm.rank, comm.size
+        self._objects = pkl5.Intracomm(comm)  # has no 2 GB limit and copies no arrays
+        self._agreeing = False
+
+    def allgather(self, value: T) -> list[T]:
+        self._agree()
+        return self.comm.allgather(value)
+
+    def gather(self, value: T) -> list[T]:
+        self._agree()
+        return self._objects.gather(value) or []
+
+    def broadcast(self, value: T | None) -> T:
+        self._agree()
+        return self._objects.bcast(value)  # type: ignore[return-value]
+
+    def scatter(self, values: list[T] | None) -> T:
+        self._agree()
+        return self._objects.scatter(values)
+
+    def gather_rows(self, rows: np.ndarray, agents: int) -> np.ndarray:
+        self._agree()
+        gathered = np.empty((0 if self.rank else agents, *rows.shape[1:]), rows.dtype)
+        counts = np.diff(np.arange(self.size + 1) * agents // self.size) * rows[0].size
+        self.comm.Gatherv(np.ascontiguousarray(rows), None if self.rank else (gathered, counts))
+        return gathered
+
+    @contextmanager
+    def together(self) -> Iterator[None]:
+        with self._guarded(agreeing=True):
+            try:
+                yield
+            except SharedInputError:
+                raise
+            except InputError as error:
+                self._agree(error)
+            self._agree()
+
+    @contextmanager
+    def or_abort(self) -> Iterator[None]:
+        self._agree()
+        with self._guarded(agreeing=False):
+            yield
+
+    @contextmanager
+    def _guarded(self, agreeing: bool) -> Iterator[None]:
+        before, self._agreeing = self._agreeing, agreeing
+        try:
+            yield
+        except SharedInputError:
+            raise
+        except BaseException as error:
+            end_job(error)
+        finally:
+            self._agreeing = before
+
+    def _agree(self, error: InputError | None = None) -> None:
+        """Opens each collective in `together`: a rank that failed meets the others at their next.
+
+        The wait sleeps, which leaves the cores to a rank that is reading or compiling.
+        """
+        if not self._agreeing:
+            return
+        failures = np.array([error is not None], np.int64)
+        request, polls = self.comm.Iallreduce(MPI.IN_PLACE, failures), 0
+        while not request.Test():
+            polls += 1
+            if polls > 100:
+                time.sleep(min(polls * 2e-6, 0.01))
+        if failures[0]:
+            messages = self.comm.allgather(error and str(error))
+            raise SharedInputError(next(message for message in messages if message)) from None
+
+
+@contextmanager
+def connect(comm: Any = None) -> Iterator[World]:
+    """A private copy of the communicator, with one BLAS thread a rank while it is in use."""
+    comm = MPI.COMM_WORLD if comm is None else comm
+    if comm.size == 1:
+        yield World()
+        return
+    with ExitStack() as stack:
+        own = comm.Dup()
+        stack.callback(own.Free)
+        if one_thread():
+            from threadpoolctl import threadpool_limits
+
+            stack.enter_context(threadpool_limits(1))
+        yield MpiWorld(own)

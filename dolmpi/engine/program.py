@@ -1,0 +1,77 @@
+"""An algorithm's step, bound to one rank's buffers and ready to repeat."""
+
+from collections.abc import Callable
+
+import numpy as np
+from numba import njit
+
+from dolmpi.engine.calls import Call, Cycle, Op
+from dolmpi.engine.machine import LONGEST_STRETCH, Machine
+from dolmpi.engine.step import Step
+from dolmpi.engine.tape import Tape
+from dolmpi.engine.vector import Vector
+from dolmpi.errors import InputError
+
+
+class Program:
+    def __init__(
+        self,
+        machine: Machine,
+        rule: Callable[[Step, Vector], Vector],
+        observe: Callable[[np.ndarray], list[Op]],
+    ) -> None:
+        """`observe` makes the ops that see the agents' points after each step."""
+        self._machine = machine
+        tape, combiner = Tape(machine), machine.combiner
+        step = Step(tape)
+        iterate = step.memory("z")
+        following = rule(step, iterate)
+        if not isinstance(following, Vector):
+            raise InputError("an algorithm's step must return the next iterate")
+        following = step.keep(iterate, following)
+        self._memories = {name: memory.signal for name, memory in step.memories.items()}
+        for name, signal in self._memories.items():
+            if signal.delays is None:
+                raise InputError(f"the algorithm never calls keep for its memory {name!r}")
+            if combiner.may_sleep:
+                tape.add(combiner.hold_sleepers, signal.delays, signal)
+        tape.add(lambda: combiner.count_gradients(step.gradient_calls))
+        tape.add(lambda: Call(_tick, machine.clock))
+        tape.add(observe, tape.points(tape.signal(following)))
+        self._cycle = Cycle(tape.bind(list(self._memories.values())))
+
+        self.state()["z"][:] = machine.problem.start
+        for logarithms in self._in_log_space(self.state()["z"]):
+            np.log(logarithms, out=logarithms)
+
+    @property
+    def steps(self) -> int:
+        """How many steps are finished."""
+        return int(self._machine.clock[0])
+
+    def run(self, step_sizes: np.ndarray) -> None:
+        """Take one step for each row (mu_x, mu_y), at most LONGEST_STRETCH of them."""
+        first, stop = self.steps, self.steps + len(step_sizes)
+        self._machine.step_sizes[np.arange(first, stop) % LONGEST_STRETCH] = step_sizes
+        self._cycle.run(first, stop)
+
+    def state(self) -> dict[str, np.ndarray]:
+        """All that the next step reads, by name, as the live buffers: one row a hosted agent."""
+        return {name: signal.at(self.steps) for name, signal in self._memories.items()}
+
+    def points(self) -> np.ndarray:
+        """A copy of the hosted agents' (x, y)."""
+        points = self.state()["z"].copy()
+        for logarithms in self._in_log_space(points):
+            np.exp(logarithms, out=logarithms)
+        return points
+
+    def _in_log_space(self, rows: np.ndarray) -> list[np.ndarray]:
+        parts = np.hsplit(rows, [self._machine.problem.size_x])
+        rules = self._machine.constraints
+        return [part for part, rule in zip(parts, rules, strict=True) if rule and rule.in_log_space]
+
+
+@njit(cache=True)
+def _tick(clock: np.ndarray) -> None:
+    clock[0] += 1

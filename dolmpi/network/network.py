@@ -1,0 +1,182 @@
+"""A network of agents: who listens to whom, with what weight, and when."""
+
+import copy
+import dataclasses
+import os
+from collections.abc import Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+
+from dolmpi.errors import InputError, unknown
+from dolmpi.network import links, spectrum
+from dolmpi.network.families import FAMILIES, Shape
+from dolmpi.network.links import Graph, Weights
+from dolmpi.options import Options, option
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class NetworkOptions(Options):
+    agents: int | None = option(None, "how many; by default the file's, else the ranks", at_least=1)
+    rule: Literal["metropolis", "averaging"] | None = option(
+        None, "how links are weighed; metropolis if the graph is undirected, else averaging"
+    )
+    directed: bool | None = option(None, "read an edge list's line 'l k' as: k listens to l")
+    seed: int = option(0, "for drawing a random graph", at_least=0)
+    probability: float | None = option(None, "of each link of a random graph", above=0, at_most=1)
+    radius: float | None = option(None, "of a geometric graph in the unit square", above=0)
+    local_steps: int = option(1, "agents exchange on every n-th step only", at_least=1)
+    gossip_rounds: int = option(1, "rounds in each exchange", at_least=1, at_most=100)
+    link_failure: float = option(0.0, "the chance that a link is down", at_least=0, below=1)
+    sleep: float = option(0.0, "the chance that an agent sits out a step", at_least=0, below=1)
+
+
+class Network:
+    """`graph` is a family's name, a file, a networkx graph, a left-stochastic matrix A, or a list
+    of these that take turns. The keywords are the fields of `NetworkOptions`.
+
+    A[l, k] weighs what flows from l to k, and an edge (l, k) means that k listens to l.
+    """
+
+    def __init__(self, graph: Any = "ring", rule: str | None = None, **options: Any) -> None:
+        self.options = NetworkOptions.from_table({"rule": rule, **options}, "network")
+        self.names: Sequence[object] = ()
+        parts = list(graph) if _is_schedule(graph) else [graph]
+        self.sources = [_source(part) for part in parts]  # None for what no spec can name
+        read = [
+            turn
+            for part, source in zip(parts, self.sources, strict=True)
+            for turn in self._read(part if source is None else source)
+        ]
+        sizes = sorted({turn.agents for turn in read})
+        if len(sizes) > 1:
+            raise InputError(f"the schedule's graphs differ in their numbers of agents: {sizes}")
+        (self.agents,) = sizes
+        if self.options.agents not in (None, self.agents):
+            raise InputError(f"agents = {self.options.agents}, but the graph has {self.agents}")
+        self.names = self.names or range(self.agents)
+        self.turns = self._weigh(read)
+        if not all(isinstance(source, str) for source in self.sources):
+            spectrum.check_mixing(self.turns, self.names)
+        self.perron = spectrum.perron_vector(self.turns)
+
+    @property
+    def A(self) -> np.ndarray:
+        """The combination matrix, dense; of a schedule, one for each turn."""
+        links.check_size(self.agents, self.agents**2)
+        matrices = np.array([turn.sparse().toarray() for turn in self.turns])
+        return matrices[0] if len(matrices) == 1 else matrices
+
+    @cached_property
+    def spectral_gap(self) -> float:
+        return spectrum.spectral_gap(self.turns, self.perron)
+
+    @cached_property
+    def is_balanced(self) -> bool:
+        return all(spectrum.is_balanced(turn, self.perron) for turn in self.turns)
+
+    @property
+    def is_random(self) -> bool:
+        return bool(self.options.link_failure or self.options.sleep)
+
+    @property
+    def is_changing(self) -> bool:
+        return self.is_random or len(self.turns) > 1 or self.options.local_steps > 1
+
+    def centralized(self) -> "Network":
+        """The same agents and Perron weights, with every agent hearing every other."""
+        links.check_size(self.agents, self.agents**2)
+        listeners, speakers = np.divmod(np.arange(self.agents**2), self.agents)
+        everyone = copy.copy(self)
+        everyone.options = NetworkOptions()
+        everyone.turns = [Weights(self.agents, speakers, listeners, self.perron[speakers])]
+        everyone.spectral_gap, everyone.is_balanced = 1.0, True
+        return everyone
+
+    def save(self, path: Path) -> None:
+        """Write the weights and names as an .npz file that `Network(path)` reads."""
+        speakers, listeners, values = (
+            np.concatenate([turn[field] for turn in self.turns]) for field in (1, 2, 3)
+        )
+        ends = np.cumsum([len(turn.values) for turn in self.turns])
+        names = np.array(self.names).astype(str)
+        np.savez(
+            path, speakers=speakers, listeners=listeners, values=values, ends=ends, names=names
+        )
+
+    def __str__(self) -> str:
+        names = [Path(source or "own graph").name for source in self.sources]
+        rule = f", {self.options.rule} rule" if self.options.rule else ""
+        return f"{self.agents:,} agent{'s' * (self.agents > 1)}, {' / '.join(names)}{rule}"
+
+    def _read(self, part: Any) -> Sequence[Graph | Weights]:
+        options = self.options
+        if isinstance(part, str):
+            if options.agents is None:
+                raise InputError(f"the {part} graph needs a number of agents")
+            links.check_size(options.agents, 0)
+            shape = Shape(options.agents, options.seed, options.probability, options.radius)
+            return FAMILIES[part](shape)
+        if isinstance(part, Path):
+            if part.suffix == ".npz":
+                return self._load(part)
+            from dolmpi.network.files import read_network
+
+            part = read_network(part, directed=bool(options.directed))
+        if not hasattr(part, "is_directed"):
+            return [links.from_matrix(part)]
+        graph, names = links.from_networkx(part)
+        if self.names and list(self.names) != names:
+            raise InputError("the schedule's graphs must have the same nodes, in the same order")
+        self.names = names
+        return [graph]
+
+    def _load(self, path: Path) -> list[Weights]:
+        with np.load(path) as saved:
+            if set(saved) != {"speakers", "listeners", "values", "ends", "names"}:
+                raise InputError(f"{path} is not a run folder's network; save a matrix as .npy")
+            self.names, ends = saved["names"].tolist(), saved["ends"][:-1]
+            fields = [np.split(saved[name], ends) for name in Weights._fields[1:]]
+        return [Weights(len(self.names), *turn) for turn in zip(*fields, strict=True)]
+
+    def _weigh(self, read: list[Graph | Weights]) -> list[Weights]:
+        graphs = [turn for turn in read if isinstance(turn, Graph)]
+        rule: Any = self.options.rule
+        if rule and not graphs:
+            raise InputError(f"a matrix has its own weights, so rule = {rule!r} does not apply")
+        if graphs and not rule:
+            rule = "metropolis" if all(graph.is_symmetric() for graph in graphs) else "averaging"
+        self.options = dataclasses.replace(self.options, agents=self.agents, rule=rule)
+        return [links.weigh(turn, rule) if isinstance(turn, Graph) else turn for turn in read]
+
+
+def family(name: str) -> str | None:
+    """The family that `name` spells, if any."""
+    spelling = name.strip().lower().replace("_", "-").replace(" ", "-")
+    return spelling if spelling in FAMILIES else None
+
+
+def _source(part: Any) -> str | Path | None:
+    if isinstance(part, str) and family(part):
+        return family(part)
+    if not isinstance(part, str | os.PathLike):
+        return None
+    path = Path(part)
+    if path.is_file():
+        return path.absolute()
+    if path.suffix:
+        raise InputError(f"the network file {path} does not exist")
+    raise unknown("graph", path.name, FAMILIES)
+
+
+def _is_schedule(graph: Any) -> bool:
+    if isinstance(graph, np.ndarray):
+        return graph.ndim == 3
+    if not isinstance(graph, list | tuple) or not graph:
+        return False
+    first = graph[0]
+    return (
+        isinstance(first, str | os.PathLike) or hasattr(first, "is_directed") or np.ndim(first) == 2
+    )

@@ -1,0 +1,107 @@
+"""AUC maximisation for a linear score, in the saddle form of Ying, Wen and Lyu (2016)."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from numba import njit
+
+from dolmpi.data.dataset import Shard, load
+from dolmpi.data.rows import row_add, row_dot
+from dolmpi.engine.machine import Query
+from dolmpi.problems.base import Block
+from dolmpi.problems.site import Site
+from dolmpi.problems.tabular import (
+    TabularBlock,
+    TabularProblem,
+    batch_row,
+    draw_batch,
+    linear_scores,
+)
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class AUC(TabularProblem):
+    """With x = (w, a, b), y = alpha, a row's score s = w.u and the pooled positive share p:
+
+    E[(1 - p) (s - a)^2 [+] + p (s - b)^2 [-] + 2 (1 + alpha) s (p [-] - (1 - p) [+])]
+        - p (1 - p) alpha^2
+    """
+
+    kind = "auc"
+
+    def build(self, site: Site) -> Block:
+        return AUCBlock(self, site)
+
+
+class _Data(NamedTuple):
+    train: Shard
+    prior: float
+    batch: int
+
+
+@njit(cache=True)
+def _gradients(query: Query, data: _Data) -> None:
+    features, target, _, bounds = data.train
+    width, prior = features.width, data.prior
+    for agent in range(len(query.points)):
+        z, out = query.points[agent], query.out[agent]
+        alpha = z[width + 2]
+        if query.wants_x:
+            out[: width + 2] = 0.0
+            batch = draw_batch(query, bounds, agent, 0, data.batch)
+            for place in range(batch.size):
+                row = batch_row(batch, place)
+                sign = target[row]
+                centre = width + (sign < 0)  # a for a positive row, b for a negative one
+                weight = (1 + sign * (1 - 2 * prior)) / batch.size  # 2 (1 - p), or 2 p
+                deviation = weight * (row_dot(features, row, z) - z[centre])
+                row_add(features, row, deviation - weight * sign * (query.constant + alpha), out)
+                out[centre] -= deviation
+        if query.wants_y:
+            batch, total = draw_batch(query, bounds, agent, 1, data.batch), 0.0
+            for place in range(batch.size):
+                row = batch_row(batch, place)
+                total += (2 * prior - 1 - target[row]) * row_dot(features, row, z)
+            out[width + 2] = total / batch.size - 2 * prior * (1 - prior) * alpha
+
+
+class AUCBlock(TabularBlock):
+    kernel = staticmethod(_gradients)
+    affine = True
+
+    def __init__(self, problem: AUC, site: Site) -> None:
+        dataset = load(problem, site.world, site.agents, site.seed, target="binary")
+        x0 = np.zeros(dataset.train.features.width + 2)
+        super().__init__(problem, site, dataset, x0, np.zeros(1))
+        self.data = _Data(dataset.train, dataset.positive_share, self.batch)
+
+    def evaluate(self, centroid: np.ndarray) -> dict[str, float]:
+        shards = {"auc": self.dataset.train, "test_auc": self.dataset.test}
+        areas = {name: self._area(shard, centroid) for name, shard in shards.items() if shard}
+        return areas | super().evaluate(centroid)
+
+    def _area(self, shard: Shard, centroid: np.ndarray) -> float:
+        """The exact AUC, ties counting half. Only sorted scores leave a rank."""
+        scores, is_positive = linear_scores(shard.features, centroid), shard.target > 0
+        parts = self.site.world.gather(
+            (np.sort(scores[is_positive]), np.sort(scores[~is_positive]))
+        )
+        if not parts:
+            return np.nan
+        positives, negatives = (np.sort(np.concatenate(own)) for own in zip(*parts, strict=True))
+        pairs = len(positives) * len(negatives)
+        return _ordered_pairs(positives, negatives) / pairs if pairs else np.nan
+
+
+@njit(cache=True)
+def _ordered_pairs(positives: np.ndarray, negatives: np.ndarray) -> float:
+    below = not_above = total = 0
+    for score in positives:
+        while below < len(negatives) and negatives[below] < score:
+            below += 1
+        not_above = max(not_above, below)
+        while not_above < len(negatives) and negatives[not_above] <= score:
+            not_above += 1
+        total += below + not_above
+    return total / 2

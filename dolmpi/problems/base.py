@@ -1,0 +1,165 @@
+"""A `Problem` describes an objective; its `Block` is what one rank holds of it during a run."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+
+from dolmpi.engine.calls import Call, Op
+from dolmpi.engine.machine import EXACT, Query
+from dolmpi.errors import InputError
+from dolmpi.options import Options, option
+from dolmpi.problems.site import Site
+from dolmpi.sets import ConstraintSet, as_set
+
+MOST_NUMBERS = 1_000_000_000  # in one rank's iterates
+
+Sets = tuple[ConstraintSet | None, ConstraintSet | None]
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Problem(Options):
+    """min over x, max over y, of a weighted sum of the agents' objectives."""
+
+    kind: ClassVar[str] = "custom"
+
+    x_set: Any = option(None, "the minimiser's constraint set: a box, a ball or a simplex")
+    y_set: Any = option(None, "the maximiser's constraint set")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for key in ("x_set", "y_set"):
+            object.__setattr__(self, key, as_set(getattr(self, key), key))
+
+    def agents(self) -> int | None:
+        """The number of agents, if the problem itself fixes it."""
+        return None
+
+    def build(self, site: Site) -> "Block":
+        """Collective: load what this rank's agents hold."""
+        raise NotImplementedError
+
+
+class Block:
+    """Set `kernel` and `data`, or override `gradients`."""
+
+    kernel: ClassVar[Any]  # staticmethod of numba's kernel(query, data), which fills query.out
+    data: Any
+
+    noisy = True
+    affine = False  # whether gradients are affine in (x, y); the kernel then heeds query.constant
+    averaged = False  # whether to follow the time average as well
+    residual = "stationarity"  # the metric that `tol` bounds
+    evaluation_cost = 5.0  # of `evaluate`, in steps; 0 if `track` gives every metric
+    notes: Sequence[str] = ()  # for the summary
+
+    def __init__(
+        self,
+        problem: Problem,
+        site: Site,
+        x0: np.ndarray,
+        y0: np.ndarray,
+        rows: np.ndarray | None = None,
+        sets: Sets = (None, None),
+    ) -> None:
+        """x0[j] and y0[j] start hosted agent j. `rows` counts every agent's data, and `sets`
+        hold unless the user gives others."""
+        check_block_size(x0.size + y0.size)
+        self.site, self.weights = site, site.weights(rows)
+        self.sets: Sets = problem.x_set or sets[0], problem.y_set or sets[1]
+        self.shapes, self.size_x = (x0.shape[1:], y0.shape[1:]), x0[0].size
+        parts = [start.reshape(len(start), -1) for start in (x0, y0)]
+        parts = [
+            rule.start(part) if rule else part for rule, part in zip(self.sets, parts, strict=True)
+        ]
+        self.start = np.ascontiguousarray(np.hstack(parts))
+
+    def gradients(self, queries: Sequence[Query]) -> list[Op]:
+        """Ops that answer all the queries from one sample."""
+        return [Call(self.kernel, query, self.data) for query in queries]
+
+    def track(self, centroids: np.ndarray, averages: np.ndarray) -> dict[str, np.ndarray]:
+        """On rank 0: the metrics that need no agent's data, for each row of recorded centroids."""
+        return {}
+
+    def evaluate(self, centroid: np.ndarray) -> dict[str, float]:
+        """Collective: the metrics that need the agents' data. Rank 0's answer counts."""
+        gradient = self.pooled_gradient(centroid)
+        return {"stationarity": self.stationarity(centroid[None], gradient[None])[0]}
+
+    def curvatures(self) -> np.ndarray | None:
+        """Each hosted agent's Lipschitz constant for choosing steps; None has it measured."""
+        return None
+
+    def state(self) -> dict[str, np.ndarray]:
+        """What else a resumed run needs, one row a hosted agent."""
+        return {}
+
+    def restore(self, state: dict[str, np.ndarray]) -> None:
+        """Take back what `state` gave."""
+
+    def fingerprints(self) -> list[str]:
+        """A checksum of each hosted agent's data, so that a resume can tell if it has changed."""
+        return [""] * len(self.start)
+
+    def model(self) -> dict[str, Any]:
+        """What is needed beside x and y to use the solution, as values that JSON can hold."""
+        return {}
+
+    def finish(self, centroid: np.ndarray) -> None:
+        """Collective: the run has ended at this centroid."""
+
+    def split(self, z: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Views of one point's x and y, in their own shapes."""
+        return z[: self.size_x].reshape(self.shapes[0]), z[self.size_x :].reshape(self.shapes[1])
+
+    def query(self, points: np.ndarray, sampling: int = EXACT, key: int = 0) -> Query:
+        """For both players' gradients at each row of `points`, outside any step."""
+        points = np.require(points, self.start.dtype, ["C", "W"])
+        out, first, clock = np.zeros_like(points), self.site.hosted.start, np.zeros(1, np.int64)
+        return Query(points, out, True, True, 1.0, sampling, np.uint64(key), first, clock)
+
+    def answer(self, query: Query) -> np.ndarray:
+        """Each hosted agent's (grad x, grad y)."""
+        for op in self.gradients([query]):
+            op()
+        return query.out
+
+    def pooled_gradient(self, z: np.ndarray) -> np.ndarray:
+        """Collective: the whole objective's (grad x, grad y) at z, on rank 0."""
+        points = np.broadcast_to(z, self.start.shape)
+        return self.site.pool(self.answer(self.query(points)), self.weights)
+
+    def stationarity(self, points: np.ndarray, gradients: np.ndarray) -> np.ndarray:
+        """For each row, |z - project(z - F(z))|, which is |F(z)| where no constraint binds."""
+        squares = np.zeros(len(points))
+        for rule, sign, part in zip(self.sets, (1, -1), self.columns(), strict=True):
+            residual = sign * gradients[:, part]
+            if rule:
+                residual = points[:, part] - rule.nearest(points[:, part] - residual)
+            squares += np.square(residual).sum(axis=1)
+        return np.sqrt(squares)
+
+    def columns(self) -> tuple[slice, slice]:
+        return slice(self.size_x), slice(self.size_x, None)
+
+
+def as_array(value: Any, name: str) -> np.ndarray:
+    """The user's numbers as finite floats. float32 stays float32."""
+    try:
+        array = np.asarray(value)
+        array = array if array.dtype == np.float32 else array.astype(float, casting="same_kind")
+    except (TypeError, ValueError):
+        raise InputError(f"{name} must be an array of real numbers") from None
+    if not array.size or not np.isfinite(array).all():
+        raise InputError(f"{name} must have at least one entry, and all of them finite")
+    return array
+
+
+def check_block_size(numbers: int) -> None:
+    if numbers > MOST_NUMBERS:
+        raise InputError(
+            f"a rank's agents would hold {numbers:,} numbers, and the limit is {MOST_NUMBERS:,}; "
+            "use more ranks"
+        )

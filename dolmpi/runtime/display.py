@@ -1,0 +1,95 @@
+"""Telling the user how a run goes: a bar on a terminal, plain lines in a log, and a summary."""
+
+import math
+import os
+import sys
+import time
+from typing import Any, Self
+
+from dolmpi.comm.environment import TERMINAL_WIDTH
+from dolmpi.runtime.result import Result, Status
+from dolmpi.runtime.run import Run
+from dolmpi.runtime.spec import Spec, kind_of
+
+_FIRST_LINE_SECONDS, _LINE_SECONDS = 1.0, 60.0
+
+
+class Display:
+    """Writes to standard error."""
+
+    def __init__(self, run: Run, shown: bool) -> None:
+        self._run, self._shown = run, shown
+        self._bar: Any = None
+        self._began = time.monotonic()
+        self._next_line = _FIRST_LINE_SECONDS
+
+    def __enter__(self) -> Self:
+        if not self._shown:
+            return self
+        run = self._run
+        print(*describe(run.spec, run.world.size), *run.block.notes, sep="\n", file=sys.stderr)
+        width = int(os.environ.get(TERMINAL_WIDTH, 0))
+        if width or sys.stderr.isatty():
+            from tqdm import tqdm
+
+            layout = "{percentage:3.0f}%|{bar}| {n_fmt}/{total_fmt} [{remaining} left{postfix}]"
+            self._bar = tqdm(
+                total=run.spec.settings.steps,
+                initial=run.step,
+                bar_format=layout,
+                ncols=width - 1 if width else None,
+                nrows=24,
+                leave=False,
+            )
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._bar is not None:
+            self._bar.close()
+
+    def update(self) -> None:
+        if not self._shown:
+            return
+        step, metrics = self._run.step, self._run.monitor.history.latest
+        if self._bar is not None:
+            self._bar.set_postfix_str(_metrics(dict(list(metrics.items())[:2])), refresh=False)
+            self._bar.update(step - self._bar.n)
+        elif (elapsed := time.monotonic() - self._began) >= self._next_line:
+            self._next_line = elapsed + min(elapsed, _LINE_SECONDS)
+            steps = self._run.spec.settings.steps
+            print(f"step {step:,} of {steps:,}: {_metrics(metrics)}", file=sys.stderr, flush=True)
+
+
+def describe(spec: Spec, ranks: int) -> list[str]:
+    """The problem, the network and the step sizes of a spec that is filled in."""
+    algorithm = spec.algorithm
+    extras = [name for name in ("tracking", "exact_diffusion", "storm") if getattr(algorithm, name)]
+    if algorithm.schedule != "constant":
+        extras.append(f"{algorithm.schedule} schedule")
+    sizes = [f"mu_x = {algorithm.mu_x:g}", f"mu_y = {algorithm.mu_y:g}"]
+    return [
+        f"{spec.problem.kind}: {spec.network}, on {ranks} rank{'s' * (ranks > 1)}",
+        f"{kind_of(algorithm)}: {', '.join(sizes + extras)}",
+    ]
+
+
+def summary(result: Result) -> str:
+    seconds = result.seconds_per_step
+    pace = f"{seconds * 1e6:,.1f} us" if seconds < 1e-3 else f"{seconds * 1e3:,.1f} ms"
+    lines = [f"{result.status} after {result.steps:,} steps, {pace} a step"]
+    if result.status is Status.DIVERGED:
+        lines[0] += "; try smaller step sizes, or an optimistic algorithm"
+    width = max(map(len, result.metrics))
+    lines += [f"  {name:{width}}  {_number(name, value)}" for name, value in result.metrics.items()]
+    if result.folder:
+        lines.append(f"saved in {result.folder}")
+    return "\n".join(lines)
+
+
+def _metrics(metrics: dict[str, float]) -> str:
+    return ", ".join(f"{name} {value:.4g}" for name, value in metrics.items())
+
+
+def _number(name: str, value: float) -> str:
+    decibels = f" ({10 * math.log10(value):.1f} dB)" if name == "mse" and value > 0 else ""
+    return f"{value:.6g}{decibels}"

@@ -1,0 +1,99 @@
+"""Rank 0's view of a run: the centroid's metrics, and whether the run should end."""
+
+import dataclasses
+import math
+
+import numpy as np
+
+from dolmpi.comm.communicator import COSTS
+from dolmpi.errors import InputError
+from dolmpi.problems.base import Block
+from dolmpi.runtime.history import Columns, History
+from dolmpi.runtime.recorder import Records
+from dolmpi.runtime.result import Status
+from dolmpi.runtime.spec import MonitorOptions, Settings
+
+MOST_RECORDS = 10_000_000
+DIVERGED_GROWTH = 1e8  # of the iterates' norm, from where the run began
+
+
+def complete(options: MonitorOptions, block: Block, steps: int) -> MonitorOptions:
+    """The options with `every` filled in: sparser where records are large or would be many."""
+    is_large = block.site.agents * block.start.shape[1] > 100_000
+    every = options.every or max(100 if is_large else 10, 10 ** (len(str(steps - 1)) - 5))
+    if not options.every and options.evaluate_every:
+        every = math.gcd(every, options.evaluate_every)
+    if steps // every > MOST_RECORDS:
+        raise InputError(f"the history would pass {MOST_RECORDS:,} rows; raise monitor.every")
+    if (options.evaluate_every or 0) % every:
+        raise InputError(f"monitor.evaluate_every must be a multiple of every, which is {every}")
+    return dataclasses.replace(options, every=every)
+
+
+class Monitor:
+    def __init__(self, block: Block, options: MonitorOptions, settings: Settings) -> None:
+        assert options.every
+        self._block, self._options, self._tol = block, options, settings.tol
+        self.every = options.every
+        self.history = History()
+        self.centroid = self.average = np.zeros(0)
+        self.scale = 1.0  # the iterates' largest norm in the first two records
+        self._evaluated_names: list[str] = []
+        self._check = 0
+
+    def next_check(self, step: int) -> float:
+        """The first step after `step` at which all ranks pause, to evaluate or to test `tol`.
+
+        Pauses depend on nothing but the step. They thin out as the run goes on, so that they take
+        a small share of its time and a converged run stops soon after it might have.
+        """
+        cost, fixed = self._block.evaluation_cost, self._options.evaluate_every
+        if not cost and self._tol is None:
+            return math.inf
+        if fixed:
+            return (step // fixed + 1) * fixed
+        while self._check <= step:
+            gap = max(self._check / 20, min(max(self._check, 2 * cost), 20 * cost), 1)
+            self._check += math.ceil(gap / self.every) * self.every
+        return self._check
+
+    def take(self, records: Records, is_check: bool) -> Status | None:
+        """Collective. Add the records to the history; at a check, evaluate the last of them.
+
+        Only rank 0's verdict counts.
+        """
+        block, world = self._block, self._block.site.world
+        rows: Columns = {}
+        has_diverged = False
+        if world.rank == 0:
+            records, has_diverged = self._until_divergence(records)
+            self.centroid, self.average = records.centroids[-1], records.averages[-1]
+            with np.errstate(all="ignore" if has_diverged else None):
+                rows = block.track(records.centroids, records.averages)
+        evaluated: dict[str, float] = {}
+        if is_check and block.evaluation_cost:
+            centroid = world.broadcast(None if has_diverged else self.centroid)
+            evaluated = {} if centroid is None else block.evaluate(centroid)
+        if world.rank:
+            return None
+        self._evaluated_names = self._evaluated_names or list(evaluated)
+        for name in self._evaluated_names:
+            rows[name] = np.full(len(records.steps), np.nan)
+            rows[name][-1] = evaluated.get(name, np.nan)
+        costs = dict(zip(COSTS, records.costs.T, strict=True))
+        self.history.add({"step": records.steps, **rows, "consensus": records.consensus, **costs})
+        if has_diverged:
+            return Status.DIVERGED
+        if is_check and self._tol is not None and rows[block.residual][-1] <= self._tol:
+            return Status.CONVERGED
+        return None
+
+    def _until_divergence(self, records: Records) -> tuple[Records, bool]:
+        with np.errstate(all="ignore"):
+            norms = np.sqrt(np.square(records.centroids).sum(axis=1) + records.consensus)
+        is_early = (records.steps <= self.every) & np.isfinite(norms)
+        self.scale = float(norms[is_early].max(initial=self.scale))
+        beyond = np.flatnonzero(~(norms <= DIVERGED_GROWTH * self.scale))
+        if not len(beyond):
+            return records, False
+        return Records(*(column[: beyond[0] + 1] for column in records)), True

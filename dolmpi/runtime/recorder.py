@@ -1,0 +1,124 @@
+"""Each rank's buffer of recent iterates, and their centroids on rank 0."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numba import njit
+
+from dolmpi.engine.calls import Call, Op
+from dolmpi.problems.base import Block
+
+_BUFFER_ENTRIES = 1 << 20  # over all ranks
+_MOST_RECORDS = 512
+
+
+class Records(NamedTuple):
+    """A row for each record. Off rank 0, only `steps` means anything."""
+
+    steps: np.ndarray
+    centroids: np.ndarray
+    averages: np.ndarray  # the centroid's time average, if the problem follows it
+    consensus: np.ndarray  # sum of p_k |z_k - centroid|^2
+    costs: np.ndarray
+
+
+class _Buffer(NamedTuple):
+    points: np.ndarray  # by hosted agent, record, (iterate, time average) and column
+    facts: np.ndarray  # by record: the step, then this rank's costs
+    filled: np.ndarray
+
+
+class Recorder:
+    """Ranks write records as they step, without waiting for each other, and hand them in later."""
+
+    def __init__(self, block: Block, every: int, clock: np.ndarray, costs: np.ndarray) -> None:
+        self._site, self._every, self._clock, self._costs = block.site, every, clock, costs
+        (hosted, width), views = block.start.shape, 1 + block.averaged
+        room = _BUFFER_ENTRIES // (block.site.agents * views * width)
+        self.capacity = min(max(room, 1), _MOST_RECORDS)
+        self.total = np.zeros((hosted, width * block.averaged))  # of all iterates so far
+        self._buffer = _Buffer(
+            np.empty((hosted, self.capacity, views, width), block.start.dtype),
+            np.empty((self.capacity, 1 + len(costs))),
+            np.zeros(1, np.int64),
+        )
+
+    def observe(self, points: np.ndarray) -> list[Op]:
+        """The ops that follow each step."""
+        record = self._record(points, self._every)
+        return [Call(_accumulate, self.total, points), record] if self.total.size else [record]
+
+    def record_now(self, points: np.ndarray) -> None:
+        self._record(points, 1)()
+
+    def __len__(self) -> int:
+        return int(self._buffer.filled[0])
+
+    def hand_in(self) -> Records:
+        """Collective: reduce the buffered records on rank 0, and empty the buffer."""
+        site, count, (points, facts, _) = self._site, len(self), self._buffer
+        self._buffer.filled[0] = 0
+        centroids = np.zeros((count, *points.shape[2:]))
+        consensus = np.zeros(count)
+        for columns, rows in site.slabs(points[:, :count]):
+            if len(rows):
+                _reduce(
+                    np.ascontiguousarray(rows), site.perron, centroids, columns.start, consensus
+                )
+        costs = site.world.gather_rows(facts[None, :count, 1:], site.world.size).sum(axis=0)
+        steps = facts[:count, 0].astype(np.int64)
+        return Records(steps, centroids[:, 0], centroids[:, -1], consensus, costs)
+
+    def _record(self, points: np.ndarray, every: int) -> Op:
+        return Call(_record, self._buffer, points, self.total, self._costs, self._clock, every)
+
+
+@njit(cache=True)
+def _accumulate(total: np.ndarray, points: np.ndarray) -> None:
+    for row in range(len(total)):
+        for at in range(total.shape[1]):
+            total[row, at] += points[row, at]
+
+
+@njit(cache=True)
+def _record(
+    buffer: _Buffer,
+    points: np.ndarray,
+    total: np.ndarray,
+    costs: np.ndarray,
+    clock: np.ndarray,
+    every: int,
+) -> None:
+    step, slot = clock[0], buffer.filled[0]
+    if step % every:
+        return
+    for row in range(len(points)):
+        kept = buffer.points[row, slot]
+        for at in range(points.shape[1]):
+            kept[0, at] = points[row, at]
+        for at in range(total.shape[1]):
+            kept[1, at] = total[row, at] / step if step else points[row, at]
+    buffer.facts[slot, 0] = step
+    for at in range(len(costs)):
+        buffer.facts[slot, 1 + at] = costs[at]
+    buffer.filled[0] += 1
+
+
+@njit(cache=True, fastmath={"reassoc"})
+def _reduce(
+    rows: np.ndarray, perron: np.ndarray, centroids: np.ndarray, first: int, consensus: np.ndarray
+) -> None:
+    agents, records, views, width = rows.shape
+    for record in range(records):
+        for view in range(views):
+            centroid = centroids[record, view, first:]
+            for agent in range(agents):
+                own, weight = rows[agent, record, view], perron[agent]
+                for at in range(width):
+                    centroid[at] += weight * own[at]
+        centroid = centroids[record, 0, first:]
+        for agent in range(agents):
+            own, square = rows[agent, record, 0], 0.0
+            for at in range(width):
+                square += (own[at] - centroid[at]) ** 2
+            consensus[record] += perron[agent] * square

@@ -1,0 +1,58 @@
+"""What a run returns."""
+
+import enum
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from dolmpi.algorithms import Algorithm
+
+
+class Status(enum.StrEnum):
+    CONVERGED = "converged"  # reached tol
+    FINISHED = "finished"  # ran every step
+    DIVERGED = "diverged"
+    INTERRUPTED = "interrupted"
+
+    def __repr__(self) -> str:
+        return repr(self.value)
+
+
+class Progress(NamedTuple):
+    """What a callback sees at each record."""
+
+    step: int
+    x: np.ndarray
+    y: np.ndarray
+    metrics: dict[str, float]
+
+
+@dataclass(frozen=True, eq=False)
+class Result:
+    """The same on every rank, but for `hosted` and `iterates`."""
+
+    status: Status
+    steps: int
+    metrics: dict[str, float]  # the last values
+    seconds_per_step: float  # of the loop, the monitor included
+    x: np.ndarray = field(repr=False)  # the centroid
+    y: np.ndarray = field(repr=False)
+    x_average: np.ndarray | None = field(repr=False)  # its time average, for games
+    y_average: np.ndarray | None = field(repr=False)
+    history: dict[str, np.ndarray] = field(repr=False)  # columns, ready for pandas.DataFrame
+    algorithm: Algorithm = field(repr=False)  # with the step sizes that were used
+    hosted: range = field(repr=False)  # this rank's agents
+    iterates: np.ndarray = field(repr=False)  # their (x, y), one row each
+    folder: Path | None = None
+
+    @property
+    def row(self) -> np.ndarray:
+        """In a matrix game, the maximiser's strategy."""
+        return self.y
+
+    @property
+    def column(self) -> np.ndarray:
+        """In a matrix game, the minimiser's strategy."""
+        return self.x

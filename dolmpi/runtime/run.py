@@ -1,0 +1,117 @@
+"""One rank's parts of a run, put together."""
+
+import dataclasses
+from contextlib import ExitStack
+from pathlib import Path
+
+import numpy as np
+
+from dolmpi.comm.communicator import Communicator
+from dolmpi.comm.world import World
+from dolmpi.engine.calls import load_compiler
+from dolmpi.engine.machine import LONGEST_STRETCH, Machine
+from dolmpi.engine.program import Program
+from dolmpi.errors import InputError
+from dolmpi.problems.base import Block
+from dolmpi.problems.site import Site
+from dolmpi.runtime import monitor, step_sizes
+from dolmpi.runtime.recorder import Recorder
+from dolmpi.runtime.result import Result, Status
+from dolmpi.runtime.spec import Spec
+
+
+def prepare(spec: Spec, world: World) -> tuple[Spec, Block]:
+    """Collective: load the problem, and fill in everything that the spec leaves to be chosen."""
+    network, settings = spec.network, spec.settings
+    if world.size > network.agents:
+        raise InputError(
+            f"there are more ranks ({world.size}) than agents ({network.agents}); "
+            "each rank needs an agent, so start fewer ranks or add agents"
+        )
+    block = spec.problem.build(Site(world, network.perron, settings.objective, settings.seed))
+    network = spec.algorithm.runs_on(network, block.sets)
+    algorithm = step_sizes.complete(spec.algorithm, block, network, settings.steps)
+    options = monitor.complete(spec.monitor, block, settings.steps)
+    return dataclasses.replace(spec, algorithm=algorithm, monitor=options), block
+
+
+class Run:
+    def __init__(self, spec: Spec, world: World, cleanup: ExitStack) -> None:
+        """Collective. `cleanup` frees the MPI objects."""
+        load_compiler()
+        self.world = world
+        self.spec, self.block = spec, block = prepare(spec, world)
+        self._network = network = spec.algorithm.runs_on(spec.network, block.sets)
+        site, seed = block.site, spec.settings.seed
+        self.clock = clock = np.zeros(1, np.int64)
+        self.communicator = Communicator(world, network, block.start, clock, seed, cleanup)
+        self.monitor = monitor.Monitor(block, spec.monitor, spec.settings)
+        self.recorder = Recorder(block, self.monitor.every, clock, self.communicator.costs)
+        gains = site.own(block.weights / site.perron)
+        machine = Machine(
+            problem=block,
+            constraints=block.sets,
+            combiner=self.communicator,
+            gains=np.where(np.abs(gains - 1) < 1e-15, 1.0, gains),
+            seed=seed,
+            first_agent=site.hosted.start,
+            clock=clock,
+            step_sizes=np.zeros((LONGEST_STRETCH, 2)),
+        )
+        with world.root_first():
+            self.program = Program(machine, spec.algorithm.step, self.recorder.observe)
+
+    @property
+    def step(self) -> int:
+        """How many steps are finished."""
+        return self.program.steps
+
+    def advance(self, most: int) -> Status | None:
+        """Collective: take up to `most` steps and monitor them. Only rank 0's verdict counts."""
+        first, every, last = self.step, self.monitor.every, self.spec.settings.steps
+        check = min(self.monitor.next_check(first), last)
+        buffer_full = (first // every + self.recorder.capacity) * every
+        stop = int(min(first + most, first + LONGEST_STRETCH, buffer_full, check))
+        algorithm = self.spec.algorithm
+        gap = self._network.spectral_gap if algorithm.schedule == "theorem1" else 1.0
+        self.program.run(algorithm.step_sizes(first, stop, gap))
+        if stop == last and stop % every:
+            self.recorder.record_now(self.program.points())
+        return self._verdict(stop == check) if len(self.recorder) else None
+
+    def look(self) -> Status | None:
+        """Collective: record and evaluate the present iterates."""
+        self.recorder.record_now(self.program.points())
+        return self._verdict(is_check=True)
+
+    def result(self, status: Status, seconds_per_step: float, folder: Path | None) -> Result:
+        """Collective."""
+        block, watched = self.block, self.monitor
+        shared: Any = None
+        if self.world.rank == 0:
+            points = [watched.centroid, watched.average][: 1 + block.averaged]
+            shared = seconds_per_step, watched.history.latest, watched.history.columns(), points
+        seconds_per_step, metrics, history, points = self.world.broadcast(shared)
+        centroid = points[0].astype(block.start.dtype)
+        x, y = block.split(centroid)
+        x_average, y_average = block.split(points[1]) if block.averaged else (None, None)
+        block.finish(centroid)
+        return Result(
+            status=status,
+            steps=int(history["step"][-1]),
+            metrics=metrics,
+            seconds_per_step=seconds_per_step,
+            x=x,
+            y=y,
+            x_average=x_average,
+            y_average=y_average,
+            history=history,
+            algorithm=self.spec.algorithm,
+            hosted=block.site.hosted,
+            iterates=self.program.points(),
+            folder=folder,
+        )
+
+    def _verdict(self, is_check: bool) -> Status | None:
+        status = self.monitor.take(self.recorder.hand_in(), is_check)
+        return status or (Status.FINISHED if self.step == self.spec.settings.steps else None)

@@ -1,0 +1,89 @@
+"""`dolmpi.solve` and `dolmpi.run`: a run from Python objects, and one from a spec file."""
+
+import os
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, Literal
+
+from dolmpi.algorithms import DOL, Algorithm
+from dolmpi.comm.world import World, join
+from dolmpi.errors import InputError
+from dolmpi.network import Network
+from dolmpi.problems.base import Problem
+from dolmpi.runtime.display import summary
+from dolmpi.runtime.loop import Callback, Outputs, execute
+from dolmpi.runtime.result import Result
+from dolmpi.runtime.spec import MonitorOptions, Settings, Spec
+from dolmpi.runtime.specfile import changed, read_spec
+
+Folder = str | os.PathLike[str] | None
+
+
+def solve(
+    problem: Problem,
+    algorithm: Algorithm | None = None,
+    network: Any = None,
+    *,
+    steps: int = Settings.steps,
+    seed: int = Settings.seed,
+    objective: Literal["pooled", "perron"] = Settings.objective,
+    tol: float | None = None,
+    every: int | None = None,
+    evaluate_every: int | None = None,
+    out: Folder = None,
+    overwrite: bool = False,
+    callback: Callback | None = None,
+    verbose: bool = True,
+    comm: Any = None,
+) -> Result:
+    """Run the algorithm on the problem over the network. Under a launcher, every rank calls it.
+
+    The algorithm defaults to DOL with chosen step sizes, and the network to a ring with an agent
+    a rank. `callback(progress)` runs on rank 0 at each record, and stops the run by returning
+    True. `out` is the run folder, and `comm` an mpi4py communicator other than the world.
+    """
+    with join(comm) as world:
+        algorithm = DOL() if algorithm is None else algorithm
+        for given, base in ((problem, Problem), (algorithm, Algorithm)):
+            if not isinstance(given, base):
+                raise InputError(
+                    f"solve(problem, algorithm, network) needs a dolmpi.{base.__name__} "
+                    f"in that place, not {given!r}"
+                )
+        if network is None or isinstance(network, str):
+            network = Network(network or "ring", agents=problem.agents() or world.size)
+        elif not isinstance(network, Network):
+            network = Network(network)
+        settings = Settings(steps=steps, seed=seed, objective=objective, tol=tol)
+        monitor = MonitorOptions(every=every, evaluate_every=evaluate_every)
+        outputs = Outputs(Path(out) if out else None, overwrite, verbose, callback)
+        return _summarised(Spec(problem, algorithm, network, settings, monitor), world, outputs)
+
+
+def run(
+    spec: str | os.PathLike[str],
+    changes: Mapping[str, Any] | None = None,
+    *,
+    out: Folder = None,
+    overwrite: bool = False,
+    callback: Callback | None = None,
+    verbose: bool = True,
+    comm: Any = None,
+) -> Result:
+    """Run a spec file, with `changes` such as {"algorithm.mu_x": 0.02}. See `solve`."""
+    with join(comm) as world:
+        outputs = Outputs(Path(out) if out else None, overwrite, verbose, callback)
+        return _summarised(load_spec(Path(spec), changes or {}, world), world, outputs)
+
+
+def load_spec(path: Path, changes: Mapping[str, Any], world: World) -> Spec:
+    """Collective."""
+    return Spec.from_table(changed(read_spec(path), changes), path.parent, world)
+
+
+def _summarised(spec: Spec, world: World, outputs: Outputs) -> Result:
+    result = execute(spec, world, outputs)
+    if outputs.verbose and world.rank == 0:
+        print(summary(result), file=sys.stderr)
+    return result

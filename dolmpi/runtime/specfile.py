@@ -1,0 +1,61 @@
+"""Reading a spec file, and changing its keys by their dotted names."""
+
+import copy
+import tomllib
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from dolmpi.errors import InputError
+
+
+def read_spec(path: Path) -> dict[str, Any]:
+    try:
+        return _lower_keys(tomllib.loads(path.read_text(encoding="utf-8-sig")))
+    except OSError as error:
+        raise InputError(f"cannot read the spec {path}: {error.strerror}") from None
+    except UnicodeDecodeError:
+        raise InputError(f"{path} is not UTF-8 text; save it as UTF-8") from None
+    except tomllib.TOMLDecodeError as error:
+        hint = " (text needs quotes)" if "Invalid value" in str(error) else ""
+        raise InputError(f"{path} is not valid TOML: {error}{hint}") from None
+
+
+def parse_assignments(assignments: Iterable[str]) -> dict[str, Any]:
+    """From `section.key=value` texts. A value is read as TOML if it can be, and else as text."""
+    changes = {}
+    for assignment in assignments:
+        key, equals, text = (part.strip() for part in assignment.partition("="))
+        if not (key and equals):
+            raise InputError(f"expected KEY=VALUE, such as algorithm.mu_x=0.02, not {assignment!r}")
+        try:
+            changes[key.lower()] = tomllib.loads(f"value = {text}")["value"]
+        except tomllib.TOMLDecodeError:
+            changes[key.lower()] = text
+    return changes
+
+
+def changed(table: dict[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
+    """A copy of the table with each dotted key set."""
+    table = copy.deepcopy(table)
+    for dotted, value in changes.items():
+        *sections, key = dotted.split(".")
+        inner = table
+        for section in sections:
+            inner = inner.setdefault(section, {})
+            if not isinstance(inner, dict):
+                raise InputError(f"cannot set {dotted}: {section} is not a section")
+        inner[key] = value
+    return table
+
+
+def _lower_keys(table: dict[str, Any]) -> dict[str, Any]:
+    """Keys mean the same in any letter case, except those passed on to the user's own code."""
+    if ":" in str(table.get("kind")):
+        return table
+    lowered = {}
+    for key, value in table.items():
+        if key.lower() in lowered:
+            raise InputError(f"the spec has the key {key.lower()!r} twice")
+        lowered[key.lower()] = _lower_keys(value) if isinstance(value, dict) else value
+    return lowered
