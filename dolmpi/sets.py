@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import numpy as np
-from numba import njit
 
+from dolmpi.compiled import compiled
 from dolmpi.engine.calls import Call, Op
 from dolmpi.errors import InputError, unknown
 from dolmpi.options import Options, option
@@ -119,7 +119,7 @@ def as_set(value: Any, key: str) -> ConstraintSet | None:
     return kinds[kind].from_table(table, key)
 
 
-@njit(cache=True)
+@compiled
 def _clip(
     source: np.ndarray, out: np.ndarray, first: int, stop: int, lower: np.ndarray, upper: np.ndarray
 ) -> None:
@@ -129,7 +129,7 @@ def _clip(
             nearest[at] = np.minimum(np.maximum(given[at], lower[at]), upper[at])
 
 
-@njit(cache=True)
+@compiled
 def _shrink(source: np.ndarray, out: np.ndarray, first: int, stop: int, radius: float) -> None:
     for row in range(len(out)):
         given, nearest = source[row, first:stop], out[row, first:stop]
@@ -141,7 +141,7 @@ def _shrink(source: np.ndarray, out: np.ndarray, first: int, stop: int, radius: 
             nearest[at] = factor * given[at]
 
 
-@njit(cache=True, fastmath={"reassoc"})
+@compiled(fastmath={"reassoc"})
 def _onto_simplex(source: np.ndarray, out: np.ndarray, first: int, stop: int) -> None:
     """Michelot's method: raise the level until the entries above it exceed it by 1 in all."""
     for row in range(len(out)):
@@ -159,7 +159,7 @@ def _onto_simplex(source: np.ndarray, out: np.ndarray, first: int, stop: int) ->
             nearest[at] = np.maximum(given[at] - level, 0.0)
 
 
-@njit(cache=True)
+@compiled
 def _normalise_logarithms(source: np.ndarray, out: np.ndarray, first: int, stop: int) -> None:
     for row in range(len(out)):
         given, normalised = source[row, first:stop], out[row, first:stop]

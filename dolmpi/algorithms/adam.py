@@ -4,9 +4,9 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
-from numba import njit
 
 from dolmpi.algorithms.base import Algorithm
+from dolmpi.compiled import compiled
 from dolmpi.engine.step import Step
 from dolmpi.engine.vector import Vector
 from dolmpi.errors import InputError
@@ -51,14 +51,14 @@ class OptimisticAdam(Algorithm):
         return super().runs_on(network, sets)
 
 
-@njit(cache=True)
+@compiled
 def _square(out: np.ndarray, field: np.ndarray, clock: np.ndarray) -> None:
     for row in range(len(out)):
         for at in range(out.shape[1]):
             out[row, at] = field[row, at] * field[row, at]
 
 
-@njit(cache=True, error_model="numpy")
+@compiled
 def _normalise(
     out: np.ndarray,
     mean: np.ndarray,

@@ -13,6 +13,14 @@ from dolmpi.errors import InputError, unknown
 
 COMMANDS = {
     "run": "run a spec file",
+    "resume": "continue or extend a run from its checkpoint",
+    "init": "write a commented spec file",
+    "check": "say what a spec would read and do, without training",
+    "predict": "score new rows with a run's model",
+    "sweep": "run a spec over a grid of values, with several trials of each",
+    "report": "write a page of figures for a run or a sweep",
+    "submit": "send a spec to SLURM as a batch job",
+    "doctor": "check that MPI and its launcher work together",
     "reproduce": "reproduce the papers' results and draw their figures",
     "game": "solve a zero-sum game, with the duality gap that certifies the answer",
 }

@@ -4,10 +4,10 @@ from contextlib import ExitStack
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
 
 from dolmpi.comm.routes import routes
 from dolmpi.comm.world import World
+from dolmpi.compiled import compiled, inlined
 from dolmpi.engine.calls import Call, Op
 from dolmpi.engine.draws import root_key, subkey, uniform
 from dolmpi.engine.sums import weighted_sum
@@ -127,7 +127,7 @@ def _links_into(network: Network, hosted: range) -> _Links:
     return _Links(np.array(starts), everyone, values, values.copy(), hosted.start)
 
 
-@njit(cache=True)
+@compiled
 def _begin_round(
     links: _Links,
     now: np.ndarray,
@@ -147,7 +147,7 @@ def _begin_round(
     costs[_BYTES] += (links.starts[turn, rows] - links.starts[turn, 0] - rows) * message_bytes
 
 
-@njit(cache=True)
+@compiled
 def _mix(
     links: _Links, now: np.ndarray, sources: np.ndarray, out: np.ndarray, first: int, stop: int
 ) -> None:
@@ -157,14 +157,14 @@ def _mix(
         weighted_sum(out[row], first, stop, sources[heard], 0, links.live_weights[heard])
 
 
-@njit(cache=True, forceinline=True)
+@inlined
 def _is_asleep(faults: _Faults, agent: int) -> bool:
     return (
         faults.sleep > 0 and uniform(subkey(faults.key, 2 * faults.clock[0]), agent) < faults.sleep
     )
 
 
-@njit(cache=True)
+@compiled
 def _drop_links(
     links: _Links,
     now: np.ndarray,
@@ -195,7 +195,7 @@ def _drop_links(
         links.live_weights[own] += lost
 
 
-@njit(cache=True)
+@compiled
 def _hold_sleepers(new: np.ndarray, old: np.ndarray, faults: _Faults, first_agent: int) -> None:
     for row in range(len(new)):
         if _is_asleep(faults, first_agent + row):
@@ -203,7 +203,7 @@ def _hold_sleepers(new: np.ndarray, old: np.ndarray, faults: _Faults, first_agen
                 new[row, at] = old[row, at]
 
 
-@njit(cache=True)
+@compiled
 def _count_gradients(
     costs: np.ndarray, calls: float, faults: _Faults, first_agent: int, rows: int
 ) -> None:

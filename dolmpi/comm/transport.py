@@ -9,12 +9,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from llvmlite import ir
 from mpi4py import MPI
-from numba import njit, types
+from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
 from dolmpi.comm.mpi import MpiWorld
 from dolmpi.comm.routes import Route
+from dolmpi.compiled import compiled, inlined
 from dolmpi.engine.calls import Call, Op
 from dolmpi.errors import InputError
 
@@ -123,7 +124,7 @@ def _call_c(_: Any, function: Any, args: Any, result: Any) -> Any:
     return result.instance_type(function, args, result), codegen
 
 
-@njit(cache=True, forceinline=True)
+@inlined
 def _wait_in(function: int, args: Any, wtime: int, waited: np.ndarray) -> None:
     began = _call_c(wtime, (), types.float64)
     if _call_c(function, args, types.int32):
@@ -131,12 +132,12 @@ def _wait_in(function: int, args: Any, wtime: int, waited: np.ndarray) -> None:
     waited[0] += _call_c(wtime, (), types.float64) - began
 
 
-@njit(cache=True)
+@compiled
 def _barrier(function: int, comm: int, wtime: int, waited: np.ndarray) -> None:
     _wait_in(function, (comm,), wtime, waited)
 
 
-@njit(cache=True)
+@compiled
 def _exchange(
     message: np.ndarray,
     leaving: np.ndarray,
@@ -162,6 +163,6 @@ def _exchange(
     _wait_in(function, args, wtime, waited)
 
 
-@njit(cache=True, forceinline=True)
+@inlined
 def _describe(side: _Side, turn: int) -> tuple[int, int, int]:
     return side.buffer.ctypes.data, side.counts[turn].ctypes.data, side.offsets[turn].ctypes.data

@@ -1,9 +1,14 @@
 """A rank's feature rows, dense or sparse, and the two operations that kernels need on them."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
-from numba import njit
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+from dolmpi.compiled import inlined
 
 
 class Rows(NamedTuple):
@@ -26,21 +31,27 @@ class Rows(NamedTuple):
         return cls(values, csr.indices.astype(np.uint32), csr.indptr.astype(np.int64), width)
 
 
-@njit(cache=True, fastmath={"reassoc", "contract"}, forceinline=True)
+@inlined
 def row_dot(rows: Rows, row: int, vector: np.ndarray) -> float:
     """The row's product with the first `width` entries of `vector`."""
     start, stop = np.uint64(rows.starts[row]), np.uint64(rows.starts[row + 1])
+    if not len(rows.columns):
+        return _dense_dot(rows.values[start:stop], vector)
     total = 0.0
-    if len(rows.columns):
-        for at in range(start, stop):
-            total += rows.values[at] * vector[rows.columns[at]]
-    else:
-        for at in range(stop - start):
-            total += rows.values[start + at] * vector[at]
+    for at in range(start, stop):  # in order: vector gathers are slower on rows this short
+        total += rows.values[at] * vector[rows.columns[at]]
     return total
 
 
-@njit(cache=True, fastmath={"contract"}, forceinline=True)
+@inlined(fastmath={"reassoc", "contract"})
+def _dense_dot(values: np.ndarray, vector: np.ndarray) -> float:
+    total = 0.0
+    for at in range(len(values)):
+        total += values[at] * vector[at]
+    return total
+
+
+@inlined(fastmath={"contract"})
 def row_add(rows: Rows, row: int, scale: float, vector: np.ndarray) -> None:
     """Add `scale` times the row to the first `width` entries of `vector`."""
     start, stop = np.uint64(rows.starts[row]), np.uint64(rows.starts[row + 1])
@@ -50,3 +61,19 @@ def row_add(rows: Rows, row: int, scale: float, vector: np.ndarray) -> None:
     else:
         for at in range(stop - start):
             vector[at] += scale * rows.values[start + at]
+
+
+@intrinsic
+def prefetch(_: Any, array: Any, index: Any) -> Any:
+    """Ask the processor to start loading array[index]. An index past the end is harmless."""
+
+    def codegen(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        data = context.make_array(array)(context, builder, values[0]).data
+        address = builder.bitcast(builder.gep(data, [values[1]]), cgutils.voidptr_t)
+        word = ir.IntType(32)
+        kind = ir.FunctionType(ir.VoidType(), [address.type, word, word, word])
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        builder.call(function, [address, word(0), word(3), word(1)])  # read, keep, data
+        return context.get_dummy_value()
+
+    return types.none(array, types.int64), codegen

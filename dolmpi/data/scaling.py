@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
 
+from dolmpi.compiled import compiled
 from dolmpi.data.table import in_threads
 
 LARGEST = 10.0  # no scaled training value is further from zero
@@ -128,7 +128,7 @@ def standardise(
         in_threads(write, range(0, len(places), step), len(places) * len(centre))
 
 
-@njit(cache=True, nogil=True)
+@compiled(nogil=True)
 def _place(
     block: np.ndarray, centre: np.ndarray, factor: np.ndarray, places: np.ndarray, out: np.ndarray
 ) -> None:

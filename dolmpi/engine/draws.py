@@ -7,7 +7,8 @@ nor on a resume. The hash is SplitMix64's; normals come from a 256-layer ziggura
 import math
 
 import numpy as np
-from numba import njit
+
+from dolmpi.compiled import compiled, inlined
 
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 _LAYERS = 256
@@ -33,7 +34,7 @@ def root_key(seed: int, purpose: int) -> np.uint64:
     return np.random.SeedSequence([seed, purpose]).generate_state(1, np.uint64)[0]
 
 
-@njit(cache=True, forceinline=True)
+@inlined
 def subkey(key: np.uint64, place: int) -> np.uint64:
     """64 random bits, which also serve as the key of a further stream."""
     bits = np.uint64(key) + (np.uint64(place) + np.uint64(1)) * _GOLDEN
@@ -42,13 +43,13 @@ def subkey(key: np.uint64, place: int) -> np.uint64:
     return bits ^ (bits >> np.uint64(31))
 
 
-@njit(cache=True, forceinline=True)
+@inlined
 def uniform(key: np.uint64, place: int) -> float:
     """Uniform on [0, 1)."""
     return np.int64(subkey(key, place) >> np.uint64(11)) * 2.0**-53  # type: ignore[return-value]
 
 
-@njit(cache=True, forceinline=True)
+@inlined
 def normal(key: np.uint64, place: int) -> float:
     """Standard normal."""
     bits = subkey(key, place)
@@ -58,13 +59,13 @@ def normal(key: np.uint64, place: int) -> float:
     return _normal_at_edge(bits)
 
 
-@njit(cache=True, forceinline=True)
+@inlined
 def _candidate(bits: np.uint64) -> tuple[int, float]:
     layer = np.int64(bits & np.uint64(_LAYERS - 1))
     return layer, (np.int64(bits) >> 10) * 2.0**-53 * _EDGES[layer]  # type: ignore[return-value]
 
 
-@njit(cache=True)
+@compiled
 def _normal_at_edge(bits: np.uint64) -> float:
     while True:
         layer, value = _candidate(bits)

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
 import numpy as np
-from numba import njit
 
+from dolmpi.compiled import inlined
 from dolmpi.engine.calls import Op
 from dolmpi.engine.draws import subkey
 
@@ -29,7 +29,7 @@ class Query(NamedTuple):
     clock: np.ndarray
 
 
-@njit(cache=True, forceinline=True)
+@inlined
 def sample_key(query: Query, row: int, player: int) -> np.uint64:
     """The key of this step's sample for one hosted agent and one player (0 for x, 1 for y)."""
     return subkey(subkey(query.key, query.first_agent + row), 2 * query.clock[0] + player)

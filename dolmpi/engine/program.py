@@ -3,8 +3,8 @@
 from collections.abc import Callable
 
 import numpy as np
-from numba import njit
 
+from dolmpi.compiled import compiled
 from dolmpi.engine.calls import Call, Cycle, Op
 from dolmpi.engine.machine import LONGEST_STRETCH, Machine
 from dolmpi.engine.step import Step
@@ -72,6 +72,6 @@ class Program:
         return [part for part, rule in zip(parts, rules, strict=True) if rule and rule.in_log_space]
 
 
-@njit(cache=True)
+@compiled
 def _tick(clock: np.ndarray) -> None:
     clock[0] += 1

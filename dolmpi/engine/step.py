@@ -5,8 +5,8 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from numba import njit
 
+from dolmpi.compiled import compiled
 from dolmpi.engine.calls import Call, Op
 from dolmpi.engine.draws import root_key
 from dolmpi.engine.machine import FRESH, Query
@@ -147,7 +147,7 @@ def _total(weighted: list[tuple[float, Signal]]) -> Vector:
     return sum((weight * Vector.of(signal) for weight, signal in weighted), Vector({}))
 
 
-@njit(cache=True)
+@compiled
 def _scale_rows(rows: np.ndarray, gains: np.ndarray, first: int, stop: int) -> None:
     for row in range(len(rows)):
         gain = rows.dtype.type(gains[row])

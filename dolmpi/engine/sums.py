@@ -3,8 +3,10 @@
 from typing import Any
 
 import numpy as np
-from numba import njit, types
+from numba import types
 from numba.extending import intrinsic
+
+from dolmpi.compiled import inlined
 
 
 @intrinsic
@@ -17,7 +19,7 @@ def _pointer(_: Any, address: Any, like: Any) -> Any:
     return pointer(address, like), codegen
 
 
-@njit(cache=True, forceinline=True)
+@inlined
 def weighted_sum(
     out: np.ndarray,
     first: int,

@@ -4,8 +4,8 @@ import math
 from collections.abc import Callable
 
 import numpy as np
-from numba import njit
 
+from dolmpi.compiled import compiled
 from dolmpi.engine.calls import Call, Op
 from dolmpi.engine.machine import LONGEST_STRETCH, Machine
 from dolmpi.engine.sums import weighted_sum
@@ -87,7 +87,7 @@ class Tape:
         return bind
 
 
-@njit(cache=True)
+@compiled
 def _sum_rows(
     out: np.ndarray,
     first: int,
@@ -110,7 +110,7 @@ def _sum_rows(
         weighted_sum(out[row], first, stop, sources, row * out.strides[0], weights)
 
 
-@njit(cache=True)
+@compiled
 def _exp(source: np.ndarray, out: np.ndarray, first: int, stop: int) -> None:
     # Vanishing probabilities become zero, well before denormals would slow every later product.
     floor = math.log(np.finfo(out.dtype).tiny) / 2

@@ -5,4 +5,9 @@ PROBLEMS = {
     "bilinear": "dolmpi.problems.bilinear:Bilinear",
     "game": "dolmpi.problems.matrix_game:MatrixGame",
     "auc": "dolmpi.problems.auc:AUC",
+    "robust-logistic": "dolmpi.problems.robust_logistic:RobustLogistic",
+    "per-sample-logistic": "dolmpi.problems.per_sample_logistic:PerSampleLogistic",
+    "adversarial": "dolmpi.problems.adversarial:Adversarial",
+    "policy-evaluation": "dolmpi.problems.policy_evaluation:PolicyEvaluation",
+    "nonconvex-pl": "dolmpi.problems.nonconvex_pl:NonconvexPL",
 }

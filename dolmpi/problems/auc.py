@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
 
+from dolmpi.compiled import compiled
 from dolmpi.data.dataset import Shard, load
 from dolmpi.data.rows import row_add, row_dot
 from dolmpi.engine.machine import Query
@@ -40,16 +40,16 @@ class _Data(NamedTuple):
     batch: int
 
 
-@njit(cache=True)
+@compiled
 def _gradients(query: Query, data: _Data) -> None:
-    features, target, _, bounds = data.train
+    features, target = data.train.features, data.train.target
     width, prior = features.width, data.prior
     for agent in range(len(query.points)):
         z, out = query.points[agent], query.out[agent]
         alpha = z[width + 2]
         if query.wants_x:
             out[: width + 2] = 0.0
-            batch = draw_batch(query, bounds, agent, 0, data.batch)
+            batch = draw_batch(query, data.train, agent, 0, data.batch)
             for place in range(batch.size):
                 row = batch_row(batch, place)
                 sign = target[row]
@@ -59,7 +59,7 @@ def _gradients(query: Query, data: _Data) -> None:
                 row_add(features, row, deviation - weight * sign * (query.constant + alpha), out)
                 out[centre] -= deviation
         if query.wants_y:
-            batch, total = draw_batch(query, bounds, agent, 1, data.batch), 0.0
+            batch, total = draw_batch(query, data.train, agent, 1, data.batch), 0.0
             for place in range(batch.size):
                 row = batch_row(batch, place)
                 total += (2 * prior - 1 - target[row]) * row_dot(features, row, z)
@@ -94,7 +94,7 @@ class AUCBlock(TabularBlock):
         return _ordered_pairs(positives, negatives) / pairs if pairs else np.nan
 
 
-@njit(cache=True)
+@compiled
 def _ordered_pairs(positives: np.ndarray, negatives: np.ndarray) -> float:
     below = not_above = total = 0
     for score in positives:

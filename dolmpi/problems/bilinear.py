@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-from numba import njit
 
+from dolmpi.compiled import compiled
 from dolmpi.engine.draws import normal, root_key, subkey
 from dolmpi.engine.machine import EXACT, Query, sample_key
 from dolmpi.errors import InputError
@@ -69,7 +69,7 @@ class _Game(NamedTuple):
     size_x: int
 
 
-@njit(cache=True, fastmath={"reassoc", "contract"})
+@compiled(fastmath={"reassoc", "contract"})
 def _gradients(query: Query, game: _Game) -> None:
     """N v + g has independent N(mean_a sum(v) + mean_g, var_a |v|^2 + var_g) entries, so one draw
     an entry has exactly the distribution that drawing all of N would."""
@@ -100,7 +100,7 @@ def _gradients(query: Query, game: _Game) -> None:
                     out[at] += spread * normal(key, at)
 
 
-@njit(cache=True, fastmath={"reassoc", "contract"})
+@compiled(fastmath={"reassoc", "contract"})
 def _product(
     matrix: np.ndarray, transposed: bool, vector: np.ndarray, shift: float, out: np.ndarray
 ) -> None:
@@ -117,7 +117,7 @@ def _product(
             out[i] += total
 
 
-@njit(cache=True)
+@compiled
 def _draw_starts(out: np.ndarray, key: np.uint64, first_agent: int) -> None:
     for row in range(len(out)):
         for at in range(out.shape[1]):

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
-from numba import njit
 
+from dolmpi.compiled import compiled
 from dolmpi.engine.draws import normal
 from dolmpi.engine.machine import EXACT, Query, sample_key
 from dolmpi.errors import InputError, blaming
@@ -67,7 +67,7 @@ class _Game(NamedTuple):
     noise: float
 
 
-@njit(cache=True, fastmath={"reassoc", "contract"})
+@compiled(fastmath={"reassoc", "contract"})
 def _gradients(query: Query, game: _Game) -> None:
     """One pass gives both products. Noise N v has independent N(0, noise^2 |v|^2) entries."""
     split = game.payoffs.shape[2]
@@ -87,7 +87,7 @@ def _gradients(query: Query, game: _Game) -> None:
             _add_noise(gains, column, game.noise, sample_key(query, agent, 1))
 
 
-@njit(cache=True)
+@compiled
 def _add_noise(out: np.ndarray, other: np.ndarray, noise: float, key: np.uint64) -> None:
     square = 0.0
     for value in other:

@@ -4,15 +4,17 @@ from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
-from numba import njit
 
-from dolmpi.data.dataset import Dataset, TableOptions, count_files
-from dolmpi.data.rows import Rows, row_dot
+from dolmpi.compiled import compiled, inlined
+from dolmpi.data.dataset import Dataset, Shard, TableOptions, count_files
+from dolmpi.data.rows import Rows, prefetch, row_dot
 from dolmpi.engine.draws import uniform
 from dolmpi.engine.machine import EXACT, Query, sample_key
 from dolmpi.options import option
 from dolmpi.problems.base import Block, Problem, Sets
 from dolmpi.problems.site import Site
+
+_PREFETCHED_ROWS = 128
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -60,20 +62,35 @@ class Batch(NamedTuple):
     key: np.uint64
 
 
-@njit(cache=True, forceinline=True)
-def draw_batch(query: Query, bounds: np.ndarray, agent: int, player: int, size: int) -> Batch:
+@inlined
+def draw_batch(query: Query, shard: Shard, agent: int, player: int, size: int) -> Batch:
     """This step's batch for one hosted agent and one player. A size of 0 takes every row."""
-    rows, is_whole = bounds[agent + 1] - bounds[agent], size == 0 or query.sampling == EXACT
-    key = sample_key(query, agent, player)
-    return Batch(rows if is_whole else size, bounds[agent], rows, is_whole, key)
+    first, is_whole = shard.bounds[agent], size == 0 or query.sampling == EXACT
+    rows = shard.bounds[agent + 1] - first
+    batch = Batch(
+        rows if is_whole else size, first, rows, is_whole, sample_key(query, agent, player)
+    )
+    # Drawn rows are rarely in cache. Asking for them all at once overlaps the waits.
+    features, ahead = shard.features, 0 if is_whole else min(size, _PREFETCHED_ROWS)
+    for place in range(ahead):
+        row = batch_row(batch, place)
+        start, last = features.starts[row], features.starts[row + 1] - 1
+        prefetch(shard.target, row)
+        prefetch(features.values, start)
+        prefetch(features.values, (start + last) // 2)
+        prefetch(features.values, last)
+        if len(features.columns):
+            prefetch(features.columns, start)
+            prefetch(features.columns, last)
+    return batch
 
 
-@njit(cache=True, forceinline=True)
+@inlined
 def batch_row(batch: Batch, place: int) -> int:
     return batch.first + (place if batch.is_whole else int(uniform(batch.key, place) * batch.rows))
 
 
-@njit(cache=True)
+@compiled
 def linear_scores(features: Rows, weights: np.ndarray) -> np.ndarray:
     scores = np.empty(len(features.starts) - 1)
     for row in range(len(scores)):

@@ -3,8 +3,8 @@
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
 
+from dolmpi.compiled import compiled
 from dolmpi.engine.calls import Call, Op
 from dolmpi.problems.base import Block
 
@@ -73,14 +73,14 @@ class Recorder:
         return Call(_record, self._buffer, points, self.total, self._costs, self._clock, every)
 
 
-@njit(cache=True)
+@compiled
 def _accumulate(total: np.ndarray, points: np.ndarray) -> None:
     for row in range(len(total)):
         for at in range(total.shape[1]):
             total[row, at] += points[row, at]
 
 
-@njit(cache=True)
+@compiled
 def _record(
     buffer: _Buffer,
     points: np.ndarray,
@@ -104,7 +104,7 @@ def _record(
     buffer.filled[0] += 1
 
 
-@njit(cache=True, fastmath={"reassoc"})
+@compiled(fastmath={"reassoc"})
 def _reduce(
     rows: np.ndarray, perron: np.ndarray, centroids: np.ndarray, first: int, consensus: np.ndarray
 ) -> None:

@@ -3,12 +3,12 @@
 import dataclasses
 from contextlib import ExitStack
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from dolmpi.comm.communicator import Communicator
 from dolmpi.comm.world import World
-from dolmpi.engine.calls import load_compiler
 from dolmpi.engine.machine import LONGEST_STRETCH, Machine
 from dolmpi.engine.program import Program
 from dolmpi.errors import InputError
@@ -38,7 +38,6 @@ def prepare(spec: Spec, world: World) -> tuple[Spec, Block]:
 class Run:
     def __init__(self, spec: Spec, world: World, cleanup: ExitStack) -> None:
         """Collective. `cleanup` frees the MPI objects."""
-        load_compiler()
         self.world = world
         self.spec, self.block = spec, block = prepare(spec, world)
         self._network = network = spec.algorithm.runs_on(spec.network, block.sets)

@@ -1,0 +1,28 @@
+"""These tests run on real ranks, under pytest-mpi. tests/test_ranks.py launches them."""
+
+import pytest
+
+
+def pytest_ignore_collect(config):
+    return None if config.getoption("--with-mpi") else True
+
+
+@pytest.fixture
+def world():
+    from mpi4py import MPI
+
+    return MPI.COMM_WORLD
+
+
+@pytest.fixture
+def alone():
+    """A communicator on which this rank runs every agent by itself."""
+    from mpi4py import MPI
+
+    return MPI.COMM_SELF
+
+
+@pytest.fixture
+def common_path(world, tmp_path):
+    """Rank 0's temporary folder."""
+    return world.bcast(tmp_path)

@@ -1,0 +1,100 @@
+"""A run on all the ranks gives the same bits as that run in one process."""
+
+import cases
+import numpy as np
+import pytest
+from reference import balanced_matrix, directed_matrix
+
+import dolmpi as dm
+from dolmpi.algorithms import ALGORITHMS
+
+pytestmark = pytest.mark.mpi
+
+
+@pytest.fixture
+def same_alone(alone):
+    def check(problem, algorithm, network, steps=45, **options):
+        options |= {"steps": steps, "seed": 3, "verbose": False}
+        spread = dm.solve(problem, algorithm, network, **options)
+        single = dm.solve(problem, algorithm, network, comm=alone, **options)
+        np.testing.assert_array_equal(spread.iterates, single.iterates[spread.hosted])
+        np.testing.assert_array_equal(spread.x, single.x)
+        np.testing.assert_equal(spread.history, single.history)
+        assert (spread.status, spread.steps) == (single.status, single.steps)
+        assert spread.algorithm == single.algorithm
+        return spread
+
+    return check
+
+
+@pytest.mark.parametrize("kind", ALGORITHMS)
+def test_failing_links_and_sleeping_agents(same_alone, kind):
+    network = dm.Network(balanced_matrix(), link_failure=0.3, sleep=0.2)
+    same_alone(cases.problem(sets=cases.natural_sets(kind)), cases.algorithm(kind), network)
+
+
+def test_compiled_noise_and_chosen_steps(same_alone):
+    matrices = np.random.default_rng(0).standard_normal((7, 6, 6)) + 4 * np.eye(6)
+    game = dm.Bilinear(matrices=matrices, mean_x=np.arange(7), var_a=0.01)
+    same_alone(game, None, dm.Network(directed_matrix(7)), steps=300)
+
+
+def test_a_matrix_game_stops_at_the_same_step(same_alone):
+    game = dm.MatrixGame(np.random.default_rng(0).standard_normal((5, 3, 3)))
+    result = same_alone(game, dm.OMWU(tracking=True), directed_matrix(), steps=50_000, tol=0.1)
+    assert result.status == "converged"
+
+
+def test_divergence_is_found_at_the_same_step(same_alone):
+    result = same_alone(dm.Bilinear(), dm.DGDA(0.5), dm.Network("ring", agents=6), steps=2000)
+    assert result.status == "diverged"
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("algorithm", [dm.DOL(0.1, tracking=True), dm.DAGDA(0.1)])
+def test_large_rows_go_through_shared_memory(same_alone, algorithm, dtype):
+    def local(k):
+        return dm.Local(lambda x, y, _: y + k, lambda x, y, _: x - y)
+
+    start = np.linspace(-1, 1, 5000, dtype=dtype)
+    result = same_alone(dm.Custom(local, start, start), algorithm, directed_matrix())
+    assert result.x.dtype == dtype
+
+
+@pytest.mark.parametrize("own_files", [False, True])
+def test_tables(same_alone, world, common_path, own_files):
+    if world.rank == 0:
+        rng = np.random.default_rng(0)
+        for name in ("all", *range(6)):
+            rows = rng.standard_normal((200 if name == "all" else 20 + 9 * name, 3))
+            lines = [f"{a},{b},{'uvw'[int(c) % 3]},{'yes' if a > c else 'no'}" for a, b, c in rows]
+            (common_path / f"{name}.csv").write_text("\n".join(["a,b,c,label", *lines]))
+    world.Barrier()
+    problem = dm.AUC(data=common_path / ("{agent}.csv" if own_files else "all.csv"), label="label")
+    result = same_alone(problem, None, directed_matrix(6), steps=200)
+    assert result.metrics["auc"] > 0.8
+
+
+def test_bad_input_on_one_rank_is_raised_on_all():
+    def local(k):
+        return None if k == 4 else dm.Local(lambda x, y, _: y, lambda x, y, _: x)
+
+    with pytest.raises(dm.InputError, match=r"agent 4: agent\(k\) must return"):
+        dm.solve(dm.Custom(local, [1.0], [1.0]), dm.DOL(0.1), directed_matrix())
+
+
+def test_an_agent_is_built_only_on_its_own_rank():
+    built = []
+
+    def local(k):
+        built.append(k)
+        return dm.Local(lambda x, y, _: y, lambda x, y, _: x)
+
+    result = dm.solve(dm.Custom(local, 1.0, 1.0), None, directed_matrix(), steps=1, verbose=False)
+    assert built == list(result.hosted)
+
+
+@pytest.mark.mpi(min_size=2)
+def test_more_ranks_than_agents_are_refused():
+    with pytest.raises(dm.InputError, match=r"more ranks \(\d+\) than agents \(1\)"):
+        dm.solve(dm.Bilinear(), dm.DOL(0.1), dm.Network("ring", agents=1))

@@ -1,0 +1,18 @@
+import re
+import sys
+from pathlib import Path
+
+import pytest
+from launching import launch, mpirun
+
+
+@pytest.mark.launches
+@pytest.mark.parametrize("ranks", [1, 2, 5])
+def test_on_real_ranks(ranks, tmp_path):
+    """`-m mpi4py` and `-x` make a failure on one rank end them all."""
+    folder = Path(__file__).parent / "ranks"
+    flags = ["-xq", "--with-mpi", "-pno:cacheprovider", "-pno:xdist", "-pno:hypothesispytest"]
+    command = [sys.executable, "-m", "mpi4py", "-m", "pytest", *flags, folder]
+    done = launch(*mpirun(ranks), *command, env={"PYTEST_DEBUG_TEMPROOT": str(tmp_path)})
+    assert done.returncode == 0, done.stdout[-6000:] + done.stderr[-3000:]
+    assert len(re.findall(r"\d+ passed", done.stdout)) == ranks
