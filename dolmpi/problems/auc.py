@@ -16,7 +16,6 @@ from dolmpi.problems.tabular import (
     TabularProblem,
     batch_row,
     draw_batch,
-    linear_scores,
 )
 
 
@@ -83,7 +82,7 @@ class AUCBlock(TabularBlock):
 
     def _area(self, shard: Shard, centroid: np.ndarray) -> float:
         """The exact AUC, ties counting half. Only sorted scores leave a rank."""
-        scores, is_positive = linear_scores(shard.features, centroid), shard.target > 0
+        scores, is_positive = self.scores(shard, centroid), shard.target > 0
         parts = self.site.world.gather(
             (np.sort(scores[is_positive]), np.sort(scores[~is_positive]))
         )

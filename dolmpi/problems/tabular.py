@@ -1,5 +1,6 @@
 """What problems on rows of data share: their spec keys, loading, and drawing batches."""
 
+import math
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
@@ -7,7 +8,7 @@ import numpy as np
 
 from dolmpi.compiled import compiled, inlined
 from dolmpi.data.dataset import Dataset, Shard, TableOptions, count_files
-from dolmpi.data.rows import Rows, prefetch, row_dot
+from dolmpi.data.rows import Rows, prefetch, row_add, row_dot
 from dolmpi.engine.draws import uniform
 from dolmpi.engine.machine import EXACT, Query, sample_key
 from dolmpi.options import option
@@ -15,6 +16,7 @@ from dolmpi.problems.base import Block, Problem, Sets
 from dolmpi.problems.site import Site
 
 _PREFETCHED_ROWS = 128
+_MEASURED_ROWS, _ITERATIONS = 4096, 10  # of the power iteration, for each agent
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -28,6 +30,12 @@ class TabularProblem(Problem, TableOptions):
 
 
 class TabularBlock(Block):
+    """x starts with a weight for each feature and then, if there is one, the intercept."""
+
+    intercept = False
+    output = "linear"  # how `predict` reads a score: "linear", "logistic" or "auc"
+    basis: np.ndarray | None = None  # the weights are basis @ x, where features were decorrelated
+
     def __init__(
         self,
         problem: TabularProblem,
@@ -43,13 +51,64 @@ class TabularBlock(Block):
         self.dataset, self.notes = dataset, dataset.notes
         self.batch = 0 if problem.batch == "all" else problem.batch  # as kernels take it
         self.noisy = self.batch > 0
-        self.evaluation_cost = 5 + 2 * dataset.counts.mean() / (self.batch or np.inf)
+        self.evaluation_cost = self.cost_of(passes=2)
+
+    def cost_of(self, passes: float) -> float:
+        """Of so many passes over an agent's rows, and a pause, in steps."""
+        rows = self.dataset.counts.mean()
+        return 5 + passes * rows / (self.batch or rows)
+
+    def shards(self) -> dict[str, Shard]:
+        """The training rows and any test rows, by the prefix of their metrics."""
+        both = {"": self.dataset.train, "test_": self.dataset.test}
+        return {prefix: shard for prefix, shard in both.items() if shard}
+
+    def scores(self, shard: Shard, z: np.ndarray) -> np.ndarray:
+        return linear_scores(shard.features, z, self.intercept)
+
+    def means(self, shard: Shard, **per_row: np.ndarray) -> dict[str, float]:
+        """Collective: each quantity's mean over all agents' rows, on rank 0."""
+        *sums, rows = self.sums(shard, [*per_row.values(), np.ones(len(shard.target))])[:, 0]
+        return {name: total / max(rows, 1) for name, total in zip(per_row, sums, strict=True)}
+
+    def sums(
+        self, shard: Shard, per_row: list[np.ndarray], groups: Any = 0, count: int = 1
+    ) -> np.ndarray:
+        """Collective: each quantity's sum over all agents' rows in each group, on rank 0."""
+        hosted, cells = len(self.start), owners(shard) * count + groups
+        own = [np.bincount(cells, values, hosted * count).reshape(hosted, -1) for values in per_row]
+        return self.site.pool(np.stack(own, axis=1).astype(float), np.ones(self.site.agents))
+
+    def row_curvatures(self, weights: Any = 1.0, features: Rows | None = None) -> np.ndarray:
+        """Each hosted agent's curvature of the mean of weight * score^2 / 2, as batches feel it."""
+        train = self.dataset.train
+        weights = np.full(len(train.target), weights, float)
+        mean, single = _curvatures(
+            features or train.features, train.bounds, weights, self.intercept
+        )
+        return mean + single / (self.batch or np.inf)
+
+    def split(self, z: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        x, y = super().split(z)
+        if self.basis is not None:
+            x = np.append(np.einsum("ij,j", self.basis, x[: len(self.basis)]), x[len(self.basis) :])
+        return x, y
 
     def fingerprints(self) -> list[str]:
         return self.dataset.digests
 
     def model(self) -> dict[str, Any]:
-        return {"encoding": self.dataset.encoding.to_json()}
+        return {
+            "encoding": self.dataset.encoding.to_json(),
+            "output": self.output,
+            "intercept": self.intercept,
+            "positive_share": self.dataset.positive_share,
+        }
+
+
+def owners(shard: Shard) -> np.ndarray:
+    """Each row's agent, counted from the first that this rank hosts."""
+    return np.repeat(np.arange(len(shard.bounds) - 1), np.diff(shard.bounds))
 
 
 class Batch(NamedTuple):
@@ -90,9 +149,73 @@ def batch_row(batch: Batch, place: int) -> int:
     return batch.first + (place if batch.is_whole else int(uniform(batch.key, place) * batch.rows))
 
 
+@inlined
+def served_players(query: Query, draw: int, size: int) -> tuple[bool, bool]:
+    """Whether a step's draw 0 or 1 serves x, and y. Exact gradients share a single pass."""
+    y_draw = 0 if size == 0 or query.sampling == EXACT else 1
+    return query.wants_x and draw == 0, query.wants_y and draw == y_draw
+
+
+@inlined
+def row_score(features: Rows, row: int, z: np.ndarray, intercept: bool) -> float:
+    return row_dot(features, row, z) + (z[features.width] if intercept else 0.0)
+
+
+@inlined
+def add_slope(features: Rows, row: int, slope: float, out: np.ndarray, intercept: bool) -> None:
+    """Add the gradient of slope * `row_score`."""
+    row_add(features, row, slope, out)
+    if intercept:
+        out[features.width] += slope
+
+
+@inlined
+def logistic_loss(margin: float) -> float:
+    return max(-margin, 0.0) + math.log1p(math.exp(-abs(margin)))
+
+
+@inlined
+def logistic_slope(margin: float) -> float:
+    return -1 / (1 + math.exp(margin))
+
+
 @compiled
-def linear_scores(features: Rows, weights: np.ndarray) -> np.ndarray:
+def linear_scores(features: Rows, weights: np.ndarray, intercept: bool) -> np.ndarray:
     scores = np.empty(len(features.starts) - 1)
     for row in range(len(scores)):
-        scores[row] = row_dot(features, row, weights)
+        scores[row] = row_score(features, row, weights, intercept)
     return scores
+
+
+@compiled
+def _curvatures(
+    features: Rows, bounds: np.ndarray, weights: np.ndarray, intercept: bool
+) -> np.ndarray:
+    """For each agent, the top eigenvalue of the mean of weight * row row^T; and one row's own,
+    averaged with itself as the weight, so that the rare large rows that upset a step count."""
+    found, width = np.zeros((2, len(bounds) - 1)), features.width + 1
+    direction, image = np.empty(width), np.empty(width)
+    for agent in range(len(bounds) - 1):
+        first, stop = bounds[agent], bounds[agent + 1]
+        total, squares = 1e-300, 0.0
+        for row in range(first, stop):
+            size = 1.0 * intercept
+            for at in range(features.starts[row], features.starts[row + 1]):
+                size += features.values[at] * features.values[at]
+            size *= weights[row]
+            total, squares = total + size, squares + size * size
+        found[1, agent] = squares / total
+        for at in range(width):
+            image[at] = uniform(np.uint64(0), at) - 0.25
+        stride, norm = (stop - first) // _MEASURED_ROWS + 1, 1.0
+        for _ in range(_ITERATIONS):
+            for at in range(width):
+                direction[at], image[at] = image[at] / norm, 0.0
+            for row in range(first, stop, stride):
+                slope = weights[row] * row_score(features, row, direction, intercept)
+                add_slope(features, row, slope * stride / (stop - first), image, intercept)
+            square = 1e-300
+            for at in range(width):
+                square += image[at] * image[at]
+            found[0, agent] = norm = math.sqrt(square)
+    return found
