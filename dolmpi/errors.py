@@ -12,9 +12,11 @@ class InputError(ValueError):
 def unknown(what: str, name: str, known: Iterable[str]) -> InputError:
     """The error for a name that is not among `known`, with the nearest one that is."""
     spellings = {str(option).lower(): str(option) for option in known}
-    nearest = difflib.get_close_matches(str(name).lower(), spellings, n=1, cutoff=0.5)
+    by_key = {dotted.rpartition(".")[2]: full for dotted, full in reversed(spellings.items())}
+    guesses = by_key | spellings
+    nearest = difflib.get_close_matches(str(name).lower(), guesses, n=1, cutoff=0.5)
     if nearest:
-        return InputError(f"unknown {what} {name!r}; did you mean {spellings[nearest[0]]!r}?")
+        return InputError(f"unknown {what} {name!r}; did you mean {guesses[nearest[0]]!r}?")
     return InputError(f"unknown {what} {name!r}; choose from {listed(spellings.values(), 20)}")
 
 

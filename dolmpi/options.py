@@ -47,8 +47,9 @@ class Options:
             try:
                 value = _convert(value, hint)
             except TypeError:
-                if typing.get_origin(hint) is Literal and isinstance(value, str):
-                    raise unknown(field.name, value, typing.get_args(hint)) from None
+                choices = _members(hint)[0]
+                if typing.get_origin(choices) is Literal and isinstance(value, str):
+                    raise unknown(field.name, value, typing.get_args(choices)) from None
                 raise InputError(f"{field.name} must be {_describe(hint)}, not {value!r}") from None
             for word, limit in field.metadata.get("limits", {}).items():
                 if isinstance(value, int | float) and not _LIMITS[word](value, limit):

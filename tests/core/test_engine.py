@@ -1,0 +1,89 @@
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import cases
+import numpy as np
+import pytest
+from numba import njit
+from reference import Recursion, directed_matrix, perron
+from scipy import stats
+
+import dolmpi as dm
+from dolmpi.engine.calls import Call, Cycle
+from dolmpi.engine.draws import normal, root_key, subkey, uniform
+
+
+class Mixed(NamedTuple):
+    flag: bool
+    table: np.ndarray
+    scale: float
+    key: np.uint64
+
+
+@njit
+def copy_arguments(out, count, mixed, other_flag, last):
+    if count < 0:
+        raise ValueError("negative")
+    out[0], out[1], out[2], out[3] = count, mixed.flag, mixed.table[1, 2], mixed.scale
+    out[4], out[5], out[6] = mixed.key >> 60, other_flag, last
+
+
+def test_a_call_passes_every_kind_of_argument_and_its_exceptions():
+    out = np.zeros(7)
+    mixed = Mixed(
+        True, np.arange(24, dtype=np.float32).reshape(3, 8)[:, ::2], 0.5, np.uint64(2**63)
+    )
+    Cycle([[Call(copy_arguments, out, 3, mixed, False, -1.5)]]).run(0, 1)
+    assert out.tolist() == [3, 1, 12, 0.5, 8, 0, -1.5]
+    with pytest.raises(ValueError, match="negative"):
+        Cycle([[Call(copy_arguments, out, -1, mixed, False, 0.0)]]).run(0, 1)
+
+
+@njit
+def draw(key, streams, length):
+    out = np.empty((2, streams, length))
+    for stream in range(streams):
+        for place in range(length):
+            out[0, stream, place] = normal(subkey(key, stream), place)
+            out[1, stream, place] = uniform(subkey(key, stream), place)
+    return out
+
+
+def test_draws_have_their_distributions_and_are_independent():
+    normals, uniforms = draw(root_key(0, 0), 100_000, 20)
+    assert stats.kstest(uniforms[:10_000].ravel(), "uniform").pvalue > 0.01
+    edges = np.r_[-np.inf, np.linspace(-4.2, 4.2, 85), np.inf]  # past the ziggurat's tail
+    expected = np.diff(stats.norm.cdf(edges)) * normals.size
+    assert stats.chisquare(np.histogram(normals, edges)[0], expected).pvalue > 0.01
+    neighbours = np.hstack([normals[1:], normals[:-1]])
+    assert abs(np.corrcoef(neighbours.T) - np.eye(40)).max() < 5 / np.sqrt(len(normals))
+
+
+@dataclass(frozen=True)
+class Clipped(dm.Algorithm):
+    limit: float = 0.5
+
+    def step(self, s, z):
+        field = s.apply(lambda g: np.clip(g, -self.limit, self.limit), s.field(z))
+        older = s.previous("older", s.previous("old", field))
+        return s.combine(z - s.mu * (field + older) / 2)
+
+
+def test_a_users_algorithm_with_numpy_and_a_longer_memory():
+    matrix = directed_matrix()
+    result = dm.solve(cases.problem(), Clipped(0.1), matrix, steps=9, verbose=False)
+    recursion, fields = Recursion(None, perron(matrix), noise=0.2), []
+    z = recursion.z
+    for step in range(9):
+        fields.append(np.clip(recursion.sampled()(z), -0.5, 0.5))
+        z = matrix.T @ (z - 0.1 * (fields[-1] + fields[max(step - 2, 0)]) / 2)
+    np.testing.assert_allclose(result.iterates, z, rtol=0, atol=1e-14)
+
+
+def test_a_memory_that_is_never_kept_is_refused():
+    class Forgetful(dm.Algorithm):
+        def step(self, s, z):
+            return z + s.memory("lost")
+
+    with pytest.raises(dm.InputError, match="never calls keep for its memory 'lost'"):
+        dm.solve(dm.Bilinear(), Forgetful(0.1))
