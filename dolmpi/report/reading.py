@@ -1,0 +1,129 @@
+"""Reading what a report shows from the folder of a run or a sweep, which may still be growing."""
+
+import csv
+import json
+import zipfile
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from dolmpi.errors import InputError
+from dolmpi.report import trials as stored
+from dolmpi.report.trials import Columns, Trial
+
+RUN_FORMAT = 1
+UNREADABLE = (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile)  # of a cut-off .npz
+_KEPT_LINES = 1000
+
+
+class Cell(NamedTuple):
+    """One point of a sweep's grid, or a whole run."""
+
+    labels: dict[str, Any]  # by axis
+    trials: list[Trial]
+
+
+@dataclass(frozen=True)
+class Study:
+    folder: Path
+    manifest: dict[str, Any]
+    cells: list[Cell]
+    networks: dict[str, str]  # a caption for each file
+    is_sweep: bool
+
+
+def read_study(folder: Path) -> Study:
+    if (folder / stored.SWEEP_MANIFEST).is_file():
+        manifest = read_manifest(folder / stored.SWEEP_MANIFEST, stored.SWEEP_FORMAT)
+        return sweep_study(folder, manifest, finished_trials(folder))
+    if not (folder / "run.json").is_file():
+        what = "holds neither a run nor a sweep" if folder.is_dir() else "is not a folder"
+        raise InputError(f"{folder} {what}; name a folder that dolmpi run or dolmpi sweep wrote")
+    manifest = read_manifest(folder / "run.json", RUN_FORMAT)
+    history, trials = _read_history(folder / "history.csv"), []
+    if history:
+        metrics = {name: _last_measured(values) for name, values in history.items()}
+        if timeline := manifest.get("timeline"):
+            history["seconds"] = _seconds(history["step"], timeline)
+        trials = [Trial("", 0, manifest["status"], metrics, history)]
+    return Study(folder, manifest, [Cell({}, trials)], {"network.npz": ""}, is_sweep=False)
+
+
+def sweep_study(folder: Path, manifest: dict[str, Any], finished: Sequence[Trial]) -> Study:
+    """A cell that has no finished trial yet shows those that are under way."""
+    listing = json.loads((folder / stored.CELLS).read_text(encoding="utf-8"))
+    cells = {key: Cell(cell["labels"], []) for key, cell in listing.items()}
+    for trial in finished:
+        cells[trial.cell].trials.append(trial)
+    for trial in [t for t in _trials_in(folder / stored.UNFINISHED) if not cells[t.cell].trials]:
+        cells[trial.cell].trials.append(trial)
+    return Study(folder, manifest, list(cells.values()), manifest["networks"], is_sweep=True)
+
+
+def read_manifest(path: Path, newest: int) -> dict[str, Any]:
+    try:
+        manifest = json.loads(path.read_text(encoding="utf-8"))
+        is_newer = manifest["format_version"] > newest
+    except (OSError, ValueError, KeyError, TypeError):
+        raise InputError(f"{path} is damaged, or was not written by dolmpi") from None
+    if is_newer:
+        raise InputError(f"{path.parent} was written by a newer dolmpi; upgrade to read it")
+    return manifest
+
+
+def finished_trials(folder: Path) -> list[Trial]:
+    paths = sorted((folder / stored.TRIALS).glob("*.npz"))
+    return list({trial[:2]: trial for path in paths for trial in _trials_in(path)}.values())
+
+
+def _trials_in(path: Path) -> list[Trial]:
+    """Nothing from a file that a power cut left short, so a sweep runs its trials again."""
+    try:
+        return stored.load_trials(path)
+    except UNREADABLE:
+        return []
+
+
+def _read_history(path: Path) -> Columns:
+    """A sample of the whole lines, with its share of the rare ones that hold every metric."""
+    if not path.is_file():
+        return {}
+    kept: list[bytes] = []
+    with path.open("rb") as file:
+        header, size = file.readline(), path.stat().st_size
+        while header.count(b'"') % 2 and (more := file.readline()):  # a name with a line break
+            header += more
+        while lines := file.readlines(1 << 20):
+            if not lines[-1].endswith(b"\n"):
+                kept += _sample(lines[:-1], _KEPT_LINES)
+                break
+            kept += _sample(lines, _KEPT_LINES * min(size, 1 << 20) // max(size, 1) + 1)
+    if not kept:
+        return {}
+    try:
+        rows = np.loadtxt(kept, delimiter=",", ndmin=2)
+        history = dict(zip(next(csv.reader([header.decode()])), rows.T, strict=True))
+        order = np.unique(history["step"], return_index=True)[1]
+    except (ValueError, KeyError):
+        raise InputError(f"{path} is not as dolmpi wrote it") from None
+    return {name: values[order] for name, values in history.items()}
+
+
+def _sample(lines: list[bytes], count: int) -> list[bytes]:
+    groups = lines, [line for line in lines if b"nan" not in line]
+    return [line for own in groups for line in own[:: len(own) // count + 1] + own[-1:]]
+
+
+def _last_measured(values: np.ndarray) -> float:
+    measured = values[~np.isnan(values)]
+    return float(measured[-1]) if len(measured) else np.nan
+
+
+def _seconds(steps: np.ndarray, timeline: list[list[float]]) -> np.ndarray:
+    """The history can be a moment ahead of the timeline; there the mean pace goes on."""
+    known, seconds = np.array(timeline, float).T
+    ahead = np.maximum(steps - known[-1], 0) * seconds[-1] / max(known[-1], 1)
+    return np.interp(steps, known, seconds) + ahead

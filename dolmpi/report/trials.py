@@ -1,0 +1,46 @@
+"""One run's outcome and history, and the files in which a sweep keeps many of them."""
+
+import json
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+SWEEP_FORMAT = 1
+SWEEP_MANIFEST, CELLS, TRIALS, UNFINISHED = "sweep.json", "cells.json", "trials", "unfinished.npz"
+
+Columns = dict[str, np.ndarray]
+
+
+class Trial(NamedTuple):
+    cell: str  # the key of its cell
+    trial: int
+    status: str
+    metrics: dict[str, float]  # the last values
+    history: Columns  # step, the metrics, the costs and seconds
+
+    def last(self, column: str) -> float:
+        return float(self.history[column][-1])
+
+
+def save_trials(path: Path, trials: Sequence[Trial]) -> None:
+    """The file appears whole or not at all."""
+    facts = [(*trial[:-1], list(trial.history), len(trial.history["step"])) for trial in trials]
+    columns = [column for trial in trials for column in trial.history.values()]
+    partial = path.with_suffix(".partial")
+    with partial.open("wb") as file:
+        text = np.frombuffer(json.dumps(facts).encode(), np.uint8)
+        np.savez(file, facts=text, values=np.concatenate([np.zeros(0), *columns]))
+    partial.replace(path)
+
+
+def load_trials(path: Path) -> list[Trial]:
+    with np.load(path) as saved:
+        facts, values = json.loads(saved["facts"].tobytes()), saved["values"]
+    trials = []
+    for cell, trial, status, metrics, names, rows in facts:
+        own, values = values[: len(names) * rows], values[len(names) * rows :]
+        history = dict(zip(names, own.reshape(-1, rows), strict=True))
+        trials.append(Trial(cell, trial, status, metrics, history))
+    return trials
