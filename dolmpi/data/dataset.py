@@ -18,6 +18,7 @@ from dolmpi.data.readers import read_table
 from dolmpi.data.shard import Shard, checksum, join, select
 from dolmpi.data.split import Splitter
 from dolmpi.data.table import Parts, Table
+from dolmpi.data.transitions import Layout, TransitionOptions
 from dolmpi.errors import InputError
 
 __all__ = ["Dataset", "Encoding", "Shard", "TableOptions", "count_files", "load"]
@@ -60,6 +61,7 @@ class _Plan(NamedTuple):
     group: str | None
     groups: dict[str, str]  # the name of each category key
     notes: list[str]
+    layout: Layout | None  # of transitions
 
 
 def load(
@@ -155,9 +157,14 @@ def _keep_labelled(table: Table, label: Label) -> np.ndarray:
 def _fit(
     parts: Parts, options: TableOptions, target: str, group: str | None
 ) -> tuple[_Plan, list[np.ndarray]]:
-    name = parts.gather(default_label)[0] if options.label is None else str(options.label)
-    positive = None if options.positive is None else str(options.positive)
-    label = fit_label(parts, name, target, positive, options.scale)
+    layout = None
+    if isinstance(options, TransitionOptions):
+        layout = parts.gather(lambda table: Layout.of(table, options))[0]
+        label = Label(layout.reward)  # as it is: a shifted reward would be another task
+    else:
+        name = parts.gather(default_label)[0] if options.label is None else str(options.label)
+        positive = None if options.positive is None else str(options.positive)
+        label = fit_label(parts, name, target, positive, options.scale)
     read = sum(parts.gather(lambda table: table.rows))
     targets = [_keep_labelled(table, label) for table in parts.tables]
     kept = sum(parts.gather(lambda table: table.rows))
@@ -165,12 +172,12 @@ def _fit(
     notes = list(dict.fromkeys(note for own in parts.gather(lambda t: t.notes) for note in own))
     if kept < read:
         notes.append(f"left out {read - kept:,} rows without a label")
-    encoding = fit_encoding(parts, label, options, notes)
+    encoding = (layout.fit if layout else fit_encoding)(parts, label, options, notes)
     summary = (
         f"read {kept:,} rows from {options.data.name}, as {encoding.features.width:,} features"
     )
     groups = _fit_groups(parts, group, kept) if group else {}
-    return _Plan(encoding, group, groups, [summary, label.describe(), *notes]), targets
+    return _Plan(encoding, group, groups, [summary, label.describe(), *notes], layout), targets
 
 
 def _fit_groups(parts: Parts, column: str, rows: int) -> dict[str, str]:
@@ -189,7 +196,11 @@ def _encode(
     places[order] = np.arange(len(order))
     groups = table[plan.group].codes(list(plan.groups))[order] if plan.group else order[:0].copy()
     bounds = np.append(0, np.bincount(owners, minlength=agents).cumsum())
-    return Shard(plan.encoding.features.encode(table, places), target[order], groups, bounds)
+    if plan.layout:
+        features = plan.layout.encode(plan.encoding, table, places)
+    else:
+        features = plan.encoding.features.encode(table, places)
+    return Shard(features, target[order], groups, bounds)
 
 
 def _encode_own(plan: _Plan, tables: list[Table], targets: list[np.ndarray]) -> Shard:
@@ -234,7 +245,7 @@ def _load_test(
         tables = _read_own(path, options, world, agents)
     else:
         tables = [read_table(path, options.decimal)] if world.rank == 0 else []
-    tables = [plan.encoding.conform(table) for table in tables]
+    tables = [table if plan.layout else plan.encoding.conform(table) for table in tables]
     read = sum(table.rows for table in tables)
     for table in tables:
         if plan.group and not (known := table[plan.group].codes(list(plan.groups)) >= 0).all():

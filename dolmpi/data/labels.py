@@ -50,6 +50,8 @@ class Label:
     def describe(self) -> str:
         if self.classes:
             return f"label {self.name}: {self.classes[1]} is positive, {self.classes[0]} negative"
+        if (self.mean, self.scale) == (0, 1):
+            return f"label {self.name}: a number, kept as it is"
         return f"label {self.name}: a number with mean {self.mean:.6g} and scale {self.scale:.6g}"
 
 

@@ -104,6 +104,8 @@ def _read_numpy(path: Path) -> Table:
         except (ValueError, zipfile.BadZipFile) as error:
             hint = "; save text with dtype=str, not object" if "pickle" in str(error) else ""
             raise InputError(f"cannot read {path} as numpy arrays: {error}{hint}") from None
+    if any(name.lower().startswith("next") for name in arrays):  # states beside next states
+        arrays = {key: part for item in arrays.items() for key, part in _columns_of(*item).items()}
     matrix = _take_matrix(path, arrays)
     lengths = [len(array) for array in arrays.values() if array.ndim]
     rows = matrix.shape[0] if matrix is not None else max(lengths, default=0)
@@ -116,6 +118,12 @@ def _read_numpy(path: Path) -> Table:
     if unused := [name for name in arrays if name not in columns]:
         table.notes.append(f"ignored arrays without one value a row: {listed(unused)}")
     return table
+
+
+def _columns_of(name: str, array: np.ndarray) -> dict[str, np.ndarray]:
+    if array.ndim != 2 or array.shape[1] == 1:
+        return {name: array}
+    return {f"{name}[{at}]": column for at, column in enumerate(array.T)}
 
 
 def _whole(stream: Any) -> io.BytesIO:

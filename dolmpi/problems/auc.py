@@ -10,6 +10,7 @@ from dolmpi.data.dataset import Shard, load
 from dolmpi.data.rows import row_add, row_dot
 from dolmpi.engine.machine import Query
 from dolmpi.problems.base import Block
+from dolmpi.problems.decorrelation import decorrelate_features
 from dolmpi.problems.site import Site
 from dolmpi.problems.tabular import (
     TabularBlock,
@@ -68,17 +69,29 @@ def _gradients(query: Query, data: _Data) -> None:
 class AUCBlock(TabularBlock):
     kernel = staticmethod(_gradients)
     affine = True
+    output = "auc"
 
     def __init__(self, problem: AUC, site: Site) -> None:
         dataset = load(problem, site.world, site.agents, site.seed, target="binary")
         x0 = np.zeros(dataset.train.features.width + 2)
         super().__init__(problem, site, dataset, x0, np.zeros(1))
+        if problem.may_change_variables:
+            self.basis = decorrelate_features(site.world, dataset)
         self.data = _Data(dataset.train, dataset.positive_share, self.batch)
+        self.evaluation_cost = self.cost_of(passes=3)
 
     def evaluate(self, centroid: np.ndarray) -> dict[str, float]:
-        shards = {"auc": self.dataset.train, "test_auc": self.dataset.test}
-        areas = {name: self._area(shard, centroid) for name, shard in shards.items() if shard}
+        areas = {f"{name}auc": self._area(shard, centroid) for name, shard in self.shards().items()}
         return areas | super().evaluate(centroid)
+
+    def curvatures(self) -> np.ndarray:
+        """Each row is as if it had one more feature, for a or b, and weighed 2 (1 - p) or 2 p."""
+        weights = 1 + self.data.train.target * (1 - 2 * self.data.prior)
+        mean, single = self.row_spectra(weights)
+        own = np.add.reduceat(weights, self.data.train.bounds[:-1]) / np.diff(
+            self.data.train.bounds
+        )
+        return mean + own + (single + 2) / (self.batch or np.inf)
 
     def _area(self, shard: Shard, centroid: np.ndarray) -> float:
         """The exact AUC, ties counting half. Only sorted scores leave a rank."""

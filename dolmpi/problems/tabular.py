@@ -28,6 +28,11 @@ class TabularProblem(Problem, TableOptions):
     def agents(self) -> int | None:
         return count_files(self.data) or None
 
+    @property
+    def may_change_variables(self) -> bool:
+        """Not where the user wants the numbers as they are, or has constrained the variables."""
+        return self.scale and not (self.x_set or self.y_set)
+
 
 class TabularBlock(Block):
     """x starts with a weight for each feature and then, if there is one, the intercept."""
@@ -81,12 +86,14 @@ class TabularBlock(Block):
 
     def row_curvatures(self, weights: Any = 1.0, features: Rows | None = None) -> np.ndarray:
         """Each hosted agent's curvature of the mean of weight * score^2 / 2, as batches feel it."""
+        mean, single = self.row_spectra(weights, features)
+        return mean + single / (self.batch or np.inf)
+
+    def row_spectra(self, weights: Any = 1.0, features: Rows | None = None) -> np.ndarray:
+        """That curvature over all of an agent's rows, and for a single one."""
         train = self.dataset.train
         weights = np.full(len(train.target), weights, float)
-        mean, single = _curvatures(
-            features or train.features, train.bounds, weights, self.intercept
-        )
-        return mean + single / (self.batch or np.inf)
+        return _curvatures(features or train.features, train.bounds, weights, self.intercept)
 
     def split(self, z: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         x, y = super().split(z)

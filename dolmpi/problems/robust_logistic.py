@@ -1,0 +1,178 @@
+"""Logistic regression for the worst group (Sagawa, Koh, Hashimoto and Liang, 2020)."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from dolmpi.compiled import compiled, inlined
+from dolmpi.data.dataset import Shard, load
+from dolmpi.engine.draws import uniform
+from dolmpi.engine.machine import EXACT, Query, sample_key
+from dolmpi.options import option
+from dolmpi.problems.base import Block, check_block_size
+from dolmpi.problems.decorrelation import decorrelate_features
+from dolmpi.problems.site import Site
+from dolmpi.problems.tabular import (
+    TabularBlock,
+    TabularProblem,
+    add_slope,
+    logistic_loss,
+    logistic_slope,
+    owners,
+    row_score,
+    served_players,
+)
+from dolmpi.sets import Simplex
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class RobustLogistic(TabularProblem):
+    """With x = (w, intercept), y on the simplex, and each group's mean logistic loss L_g:
+
+    sum_g y_g L_g(x) + l2 |w|^2 / 2
+    """
+
+    kind = "robust-logistic"
+
+    group: str | int | None = option(None, "the column of groups; else each agent is a group")
+    l2: float = option(1e-3, "the weight of the ridge penalty", at_least=0)
+    intercept: bool = option(True, "add an intercept")
+
+    def build(self, site: Site) -> Block:
+        return RobustLogisticBlock(self, site)
+
+
+class _Strata(NamedTuple):
+    """Batches draw a row in inverse proportion to its group's size, so rare groups are heard."""
+
+    order: np.ndarray  # rows, sorted by agent and then by group
+    starts: np.ndarray  # in `order`, of each agent's rows of each group
+    shares: np.ndarray  # [agent, g]: its shares of groups 0 to g, added up
+
+
+class _Data(NamedTuple):
+    train: Shard
+    strata: _Strata
+    sizes: np.ndarray  # of the groups
+    weights: np.ndarray  # of the hosted agents, in the objective
+    ridge: np.ndarray  # each weight's l2
+    intercept: bool
+    batch: int
+
+
+@inlined
+def _draw_row(strata: _Strata, agent: int, key: np.uint64, place: int) -> int:
+    shares = strata.shares[agent]
+    level, low, high = uniform(key, 2 * place) * shares[-1], 0, len(shares) - 1
+    while low < high:
+        middle = (low + high) // 2
+        low, high = (low, middle) if shares[middle] > level else (middle + 1, high)
+    cell = agent * len(shares) + low
+    first, stop = strata.starts[cell], strata.starts[cell + 1]
+    return strata.order[first + int(uniform(key, 2 * place + 1) * (stop - first))]
+
+
+@compiled
+def _gradients(query: Query, data: _Data) -> None:
+    features, target, groups, bounds = data.train
+    size_x = features.width + data.intercept
+    is_whole = data.batch == 0 or query.sampling == EXACT
+    for agent in range(len(query.points)):
+        z, out = query.points[agent], query.out[agent]
+        count = bounds[agent + 1] - bounds[agent] if is_whole else data.batch
+        for draw in range(2):
+            serves_x, serves_y = served_players(query, draw, data.batch)
+            if not (serves_x or serves_y):
+                continue
+            if serves_x:
+                out[:size_x] = 0.0
+                for at in range(features.width):
+                    out[at] = data.ridge[at] * z[at]
+            if serves_y:
+                out[size_x:] = 0.0
+            key, drawn = sample_key(query, agent, draw), data.strata.shares[agent, -1] / count
+            for place in range(count):
+                row = (
+                    bounds[agent] + place if is_whole else _draw_row(data.strata, agent, key, place)
+                )
+                share = (1 / data.sizes[groups[row]] if is_whole else drawn) / data.weights[agent]
+                margin = target[row] * row_score(features, row, z, data.intercept)
+                if serves_x:
+                    slope = share * z[size_x + groups[row]] * target[row] * logistic_slope(margin)
+                    add_slope(features, row, slope, out, data.intercept)
+                if serves_y:
+                    out[size_x + groups[row]] += share * logistic_loss(margin)
+
+
+class RobustLogisticBlock(TabularBlock):
+    kernel = staticmethod(_gradients)
+    output = "logistic"
+
+    def __init__(self, problem: RobustLogistic, site: Site) -> None:
+        self.column = None if problem.group is None else str(problem.group)
+        dataset = load(
+            problem, site.world, site.agents, site.seed, target="binary", group=self.column
+        )
+        sizes = dataset.group_counts if self.column else dataset.counts
+        self.names = dataset.group_names or [f"agent {agent}" for agent in range(site.agents)]
+        check_block_size(len(sizes) * len(site.hosted))
+        self.intercept, width = problem.intercept, dataset.train.features.width
+        x0, y0 = np.zeros(width + problem.intercept), np.ones(len(sizes))
+        super().__init__(problem, site, dataset, x0, y0, (None, Simplex()))
+        dataset.notes.append(self._describe_groups(sizes))
+        ridge = np.full(width, problem.l2)
+        if problem.may_change_variables:
+            self.basis = decorrelate_features(site.world, dataset, 4 * problem.l2)
+        if self.basis is not None:
+            ridge[: len(self.basis)] *= np.square(self.basis).sum(axis=0)
+        train = dataset.train._replace(groups=self._groups(dataset.train))
+        held = train, _stratify(train, sizes), sizes.astype(float), site.own(self.weights).copy()
+        self.data = _Data(*held, ridge, problem.intercept, self.batch)
+
+    def _describe_groups(self, sizes: np.ndarray) -> str:
+        groups = f"{len(sizes):,} of {self.column}" if self.column else "each agent's rows"
+        return f"groups: {groups}; the smallest has {sizes.min():,} rows"
+
+    def _groups(self, shard: Shard) -> np.ndarray:
+        return shard.groups if self.column else owners(shard) + self.site.hosted.start
+
+    def evaluate(self, centroid: np.ndarray) -> dict[str, float]:
+        metrics = {}
+        for prefix, shard in self.shards().items():
+            scores = self.scores(shard, centroid)
+            is_right = (scores > 0) == (shard.target > 0)
+            per_row = [np.logaddexp(0, -shard.target * scores), is_right, np.ones(len(scores))]
+            sums = self.sums(shard, per_row, self._groups(shard), len(self.names))
+            losses, right, rows = sums[:, sums[2] > 0]
+            if len(rows):  # only rank 0 has the sums
+                metrics[f"{prefix}worst_group_loss"] = (losses / rows).max()
+                metrics[f"{prefix}worst_group_accuracy"] = (right / rows).min()
+                metrics[f"{prefix}loss"] = losses.sum() / rows.sum()
+                metrics[f"{prefix}accuracy"] = right.sum() / rows.sum()
+        return metrics | super().evaluate(centroid)
+
+    def curvatures(self) -> np.ndarray:
+        """x's at the uniform y, with room for y to lean. y's steps are in units of the loss."""
+        data, groups = self.data, len(self.names)
+        rows = np.diff(data.train.bounds) / data.weights
+        per_row = rows[owners(data.train)] / data.sizes[data.train.groups] / groups
+        shares = data.strata.shares[:, -1] / data.weights / groups
+        mean, _ = self.row_spectra(per_row / 4)
+        _, single = self.row_spectra(1 / 4)
+        of_x = LEAN * (mean + shares * single / (self.batch or np.inf)) + data.ridge.max()
+        of_y = CY * (1 + NY * shares * groups / (self.batch or np.inf))
+        return np.column_stack([of_x, of_y])
+
+    def model(self) -> dict[str, Any]:
+        return super().model() | {"groups": self.names}
+
+
+LEAN, CY, NY = 1.0, 1.0, 1.0
+
+
+def _stratify(train: Shard, sizes: np.ndarray) -> _Strata:
+    cells = owners(train) * len(sizes) + train.groups
+    counts = np.bincount(cells, minlength=(len(train.bounds) - 1) * len(sizes))
+    shares = np.cumsum(counts.reshape(-1, len(sizes)) / sizes, axis=1)
+    return _Strata(np.argsort(cells, kind="stable"), np.append(0, counts.cumsum()), shares)

@@ -1,0 +1,73 @@
+"""`dolmpi.predict`: scoring new rows with the model in a run folder."""
+
+import json
+import math
+import os
+import zipfile
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from dolmpi.data.encoding import Encoding
+from dolmpi.errors import InputError
+from dolmpi.runtime.folder import MANIFEST, MODEL, SOLUTION
+from dolmpi.runtime.result import Result, Status
+
+
+def predict(run: Result | str | os.PathLike[str], rows: Any) -> dict[str, np.ndarray]:
+    """Columns with an entry for each of `rows`: a file's path, a DataFrame or an array.
+
+    `prediction` is a class in the user's own words, or a number in the label's own units.
+    Classifiers add `score`, which is above zero for the positive class, and logistic ones
+    `probability`, of that class. `run` is a run folder, or the Result of a run that has one.
+    """
+    model, x = _read(_folder(run))
+    encoding = Encoding.from_json(model["encoding"])
+    width = encoding.features.width
+    scores = encoding.matrix(rows) @ x[:width]
+    if model["intercept"]:
+        scores += x[width]
+    if model["output"] == "auc":
+        scores -= _auc_threshold(x[width], x[width + 1], model["positive_share"])
+    columns = {"prediction": encoding.label.decode(scores)}
+    if model["output"] == "logistic":
+        columns["probability"] = np.exp(-np.logaddexp(0, -scores))
+    return columns | ({"score": scores} if encoding.classes else {})
+
+
+def _auc_threshold(positive_mean: float, negative_mean: float, prior: float) -> float:
+    """AUC only ranks, so the cut is that of linear discriminant analysis. At the optimum, where
+    the classes' mean scores are `gap` apart, their variances add up to gap (1 - gap)."""
+    gap = min(max(positive_mean - negative_mean, 0.0), 1.0)
+    return (positive_mean + negative_mean - (1 - gap) * math.log(prior / (1 - prior))) / 2
+
+
+def _folder(run: Result | str | os.PathLike[str]) -> Path:
+    if not isinstance(run, Result):
+        return Path(run)
+    if run.folder is None:
+        raise InputError("this run saved no model to predict with; run it with out=FOLDER")
+    return run.folder
+
+
+def _read(folder: Path) -> tuple[dict[str, Any], np.ndarray]:
+    if not (folder / MANIFEST).is_file():
+        raise InputError(f"{folder} is not a run folder: it has no {MANIFEST}")
+    try:
+        status = json.loads((folder / MANIFEST).read_bytes())["status"]
+        model = json.loads((folder / MODEL).read_bytes()) if (folder / MODEL).exists() else {}
+        if "output" not in model:
+            raise InputError(
+                f"{folder} has no model to predict with: its problem is not on a table"
+            )
+        if status == Status.DIVERGED:
+            raise InputError(f"the run in {folder} diverged, so its model is of no use")
+        if not (folder / SOLUTION).exists():
+            raise InputError(f"the run in {folder} has not ended: it has no {SOLUTION} yet")
+        with np.load(folder / SOLUTION) as solution:
+            return model, solution["x"]
+    except InputError:
+        raise
+    except (OSError, EOFError, ValueError, KeyError, zipfile.BadZipFile) as error:
+        raise InputError(f"cannot read the run in {folder}: {error}") from None
