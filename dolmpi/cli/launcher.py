@@ -1,13 +1,18 @@
 """`-n`: starting the ranks with the launcher that belongs to the MPI library in use."""
 
+import argparse
 import os
+import shlex
 import shutil
 import sys
 import sysconfig
-from typing import NoReturn
+from pathlib import Path
 
+from dolmpi.cli.arguments import add_json
 from dolmpi.comm.environment import TERMINAL_WIDTH, one_thread
 from dolmpi.errors import InputError
+
+RESTARTS = 3
 
 # Open MPI 5 and 4 need telling; MPICH ignores these and allows it all.
 _PERMISSIONS = {
@@ -38,7 +43,50 @@ def launch_environment() -> dict[str, str]:
     return environment
 
 
-def launch(ranks: int, words: list[str]) -> NoReturn:
-    launcher = find_launcher()
-    command = [launcher, "-n", str(ranks), sys.executable, "-P", "-m", "dolmpi", *words]
-    os.execve(launcher, command, launch_environment())
+def add_restarts(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--restarts",
+        type=_count,
+        default=RESTARTS,
+        metavar="N",
+        help=f"with -n, how often to go on after a rank is killed (default: {RESTARTS})",
+    )
+
+
+def launch(ranks: int, words: list[str]) -> int:
+    """Run the command `words` on that many ranks, and give its exit code."""
+    from dolmpi.cli.supervisor import Supervisor
+
+    prefix = [find_launcher(), "-n", str(ranks), sys.executable, "-P", "-m", "dolmpi"]
+    saves = words[0] in ("run", "resume")
+    parser = argparse.ArgumentParser()
+    add_restarts(parser)
+    add_json(parser)
+    flags = parser.parse_known_args(words if saves else ["--restarts=0"])[0]
+    supervisor, restarts = Supervisor(launch_environment(), saves), 0
+    while True:
+        code = supervisor.run([*prefix, *words])
+        if not supervisor.was_killed:
+            return code
+        if supervisor.folder:
+            words = ["resume", *["--json"] * flags.json, "--", supervisor.folder]
+        if restarts == flags.restarts or supervisor.is_stopping:
+            break
+        restarts += 1
+        supervisor.screen.say(f"a rank was killed; restart {restarts} of {flags.restarts}")
+    message = "a rank was killed, perhaps for want of memory, so the job ends"
+    if saves and supervisor.folder:
+        message += f"; to go on: {resume_command(supervisor.folder, ranks)}"
+    supervisor.screen.say(message)
+    return code
+
+
+def resume_command(folder: Path | str, ranks: int) -> str:
+    path = f"./{folder}" if str(folder).startswith("-") else str(folder)
+    return shlex.join(["dolmpi", "resume", path, *(["-n", str(ranks)] if ranks > 1 else [])])
+
+
+def _count(text: str) -> int:
+    if not text.isdigit():
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number from 0 up")
+    return int(text)

@@ -4,13 +4,19 @@ import os
 import sys
 import time
 import traceback
+from contextlib import suppress
 from types import TracebackType
 from typing import NoReturn
 
 from dolmpi.comm.environment import launched_rank, launched_size
+from dolmpi.comm.supervision import tell
 from dolmpi.errors import InputError
 
-BAD_INPUT, CRASHED = 2, 1
+CRASHED, BAD_INPUT, INTERRUPTED, STUCK = 1, 2, 4, 5  # exit codes
+
+
+class Shared(BaseException):
+    """Every rank is raising this, so none is left waiting."""
 
 
 def end_job(error: BaseException) -> NoReturn:
@@ -20,13 +26,18 @@ def end_job(error: BaseException) -> NoReturn:
         # Rank 0 may be slower to meet bad input that all ranks share.
         time.sleep((4 if isinstance(error, InputError) else 1) + 0.2 * min(rank, 10))
     if isinstance(error, InputError):
-        report = f"dolmpi: {error}\n"
-    else:
-        trace = "".join(traceback.format_exception(error))
-        report = f"{trace}dolmpi: rank {rank} failed, so the job ends\n"
-    sys.stdout.flush()
-    print(report, end="", file=sys.stderr, flush=True)
-    code = BAD_INPUT if isinstance(error, InputError) else CRASHED
+        abort(f"dolmpi: {error}\n", BAD_INPUT)
+    if isinstance(error, KeyboardInterrupt):
+        abort("", INTERRUPTED if isinstance(error, Shared) else 130)
+    trace = "".join(traceback.format_exception(error))
+    abort(f"{trace}dolmpi: rank {rank} failed, so the job ends\n", CRASHED)
+
+
+def abort(report: str, code: int) -> NoReturn:
+    with suppress(OSError):
+        print(report, end="", file=sys.stderr, flush=True)
+        tell("exit", code)
+        sys.stdout.flush()
     mpi = sys.modules.get("mpi4py.MPI")
     if mpi and mpi.Is_initialized() and not mpi.Is_finalized():
         time.sleep(0.05)  # MPICH's launcher drops output that it has not yet passed on

@@ -10,14 +10,15 @@ from mpi4py import MPI
 from mpi4py.util import pkl5
 
 from dolmpi.comm.environment import one_thread
-from dolmpi.comm.failure import end_job
+from dolmpi.comm.failure import Shared, end_job
+from dolmpi.comm.supervision import stuck_seconds, tell
 from dolmpi.comm.world import World
 from dolmpi.errors import InputError
 
 T = TypeVar("T")
 
 
-class SharedInputError(InputError):
+class SharedInputError(InputError, Shared):
     """Bad input that every rank knows of, and is raising."""
 
 
@@ -72,7 +73,7 @@ class MpiWorld(World):
         before, self._agreeing = self._agreeing, agreeing
         try:
             yield
-        except SharedInputError:
+        except Shared:
             raise
         except BaseException as error:
             end_job(error)
@@ -99,7 +100,7 @@ class MpiWorld(World):
 
 @contextmanager
 def connect(comm: Any = None) -> Iterator[World]:
-    """A private copy of the communicator, with one BLAS thread a rank while it is in use."""
+    """A private copy of the communicator, with a watchdog and one BLAS thread a rank."""
     comm = MPI.COMM_WORLD if comm is None else comm
     if comm.size == 1:
         yield World()
@@ -111,4 +112,12 @@ def connect(comm: Any = None) -> Iterator[World]:
             from threadpoolctl import threadpool_limits
 
             stack.enter_context(threadpool_limits(1))
-        yield MpiWorld(own)
+        world = MpiWorld(own)
+        with world.together():
+            limit = world.broadcast(stuck_seconds())
+            if world.rank == 0:
+                tell("joined")
+            from dolmpi.comm.watchdog import watching
+
+            stack.enter_context(watching(own, limit))
+        yield world

@@ -4,14 +4,28 @@ import math
 import os
 import sys
 import time
+from contextlib import suppress
 from typing import Any, Self
 
 from dolmpi.comm.environment import TERMINAL_WIDTH
+from dolmpi.comm.supervision import is_supervised, tell
 from dolmpi.runtime.result import Result, Status
 from dolmpi.runtime.run import Run
 from dolmpi.runtime.spec import Spec, kind_of
 
 _FIRST_LINE_SECONDS, _LINE_SECONDS = 1.0, 60.0
+
+
+class _SupervisorsBar:
+    """A file for tqdm. Launchers pass on whole lines only, so the supervisor draws the bar."""
+
+    encoding = "utf-8"
+
+    def write(self, text: str) -> None:
+        tell("bar", text.strip("\r").rstrip())
+
+    def flush(self) -> None:
+        pass
 
 
 class Display:
@@ -28,7 +42,9 @@ class Display:
             return self
         run = self._run
         print(*describe(run.spec, run.world.size), *run.block.notes, sep="\n", file=sys.stderr)
-        width = int(os.environ.get(TERMINAL_WIDTH, 0))
+        if run.step:
+            print(f"resuming from step {run.step:,}", file=sys.stderr)
+        width = int(os.environ.get(TERMINAL_WIDTH, 0)) if is_supervised() else 0
         if width or sys.stderr.isatty():
             from tqdm import tqdm
 
@@ -40,6 +56,7 @@ class Display:
                 ncols=width - 1 if width else None,
                 nrows=24,
                 leave=False,
+                file=_SupervisorsBar() if width else None,
             )
         return self
 
@@ -57,7 +74,10 @@ class Display:
         elif (elapsed := time.monotonic() - self._began) >= self._next_line:
             self._next_line = elapsed + min(elapsed, _LINE_SECONDS)
             steps = self._run.spec.settings.steps
-            print(f"step {step:,} of {steps:,}: {_metrics(metrics)}", file=sys.stderr, flush=True)
+            with suppress(OSError):  # the log may be on a disk that is full
+                print(
+                    f"step {step:,} of {steps:,}: {_metrics(metrics)}", file=sys.stderr, flush=True
+                )
 
 
 def describe(spec: Spec, ranks: int) -> list[str]:
@@ -73,7 +93,8 @@ def describe(spec: Spec, ranks: int) -> list[str]:
     ]
 
 
-def summary(result: Result) -> str:
+def summary(result: Result, resumption: str | None = None) -> str:
+    """`resumption` is what to type to go on with the run, if it was interrupted."""
     seconds = result.seconds_per_step
     pace = f"{seconds * 1e6:,.1f} us" if seconds < 1e-3 else f"{seconds * 1e3:,.1f} ms"
     lines = [f"{result.status} after {result.steps:,} steps, {pace} a step"]
@@ -81,8 +102,12 @@ def summary(result: Result) -> str:
         lines[0] += "; try smaller step sizes, or an optimistic algorithm"
     width = max(map(len, result.metrics))
     lines += [f"  {name:{width}}  {_number(name, value)}" for name, value in result.metrics.items()]
-    if result.folder:
+    if result.unsaved:
+        lines.append(f"NOT saved: {result.unsaved}")
+    elif result.folder:
         lines.append(f"saved in {result.folder}")
+    if resumption and (result.unsaved or result.status is Status.INTERRUPTED):
+        lines.append(f"to go on: {resumption}")
     return "\n".join(lines)
 
 

@@ -1,115 +1,250 @@
 """Writing a run folder. docs/run-folder.md describes the format."""
 
 import csv
+import io
 import json
 import math
+import os
+import pkgutil
+import shutil
 import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 import tomli_w
 
+from dolmpi.comm.supervision import tell
 from dolmpi.errors import InputError
 from dolmpi.runtime.result import Result
 from dolmpi.runtime.run import Run
+from dolmpi.runtime.storage import LOCK, PARTIAL, locked, replacing, warn, write_text
+from dolmpi.runtime.stored_spec import needed_objects, storable
 
 FORMAT_VERSION = 1
 MANIFEST, SPEC, NETWORK = "run.json", "spec.toml", "network.npz"
 HISTORY, SOLUTION, MODEL = "history.csv", "solution.npz", "model.json"
+IDENTITY, CHECKPOINTS, REPORT = "identity.json", "checkpoint", "report.html"
 
 _WRITE_SECONDS = 1.0
-_INLINE_ENTRIES = 1000  # a larger array in a spec gets a file of its own
+_ROWS_AT_ONCE = 10_000
 
 
 class RunFolder:
     """Used on rank 0. Nothing is written or replaced until the run is ready to start."""
 
-    def __init__(self, path: Path, overwrite: bool) -> None:
-        self.path = path
-        if path.exists() and not path.is_dir():
-            raise InputError(f"{path} is a file, so it cannot be the run folder")
-        if path.exists() and any(path.iterdir()):
-            if not (path / MANIFEST).is_file():
-                raise InputError(f"{path} holds files that are not a run's; choose another folder")
-            if not overwrite:
-                raise InputError(
-                    f"{path} already holds a run; choose another folder, or replace it with "
-                    "--overwrite (in Python, overwrite=True)"
-                )
+    def __init__(self, path: Path, overwrite: bool, cleanup: ExitStack) -> None:
+        """`cleanup` releases the lock."""
+        self.path, self._overwrite, self._cleanup = path, overwrite, cleanup
+        self.failures: dict[str, str] = {}  # why, by what is not saved
+        self.changed_spec: dict[str, Any] | None = None  # what a resume makes of spec.toml
         self._manifest: dict[str, Any] = {}
-        self._parts_written, self._written_at = 0, -math.inf
+        self._is_locked = self._is_complete = False
+        self._parts_written, self._revision, self._written_at = 0, 0, -math.inf
+        with self._refusing():
+            self._claim(create=False)
 
-    def begin(self, run: Run) -> None:
-        self._manifest = {
-            "format_version": FORMAT_VERSION,
-            "status": "running",
-            "ranks": run.world.size,
-            "notes": list(run.block.notes),
-            "timeline": [],
-        }
+    def begin(self, run: Run, identity: dict[str, Any]) -> None:
         self._run = run
-        try:
-            self.path.mkdir(parents=True, exist_ok=True)
+        self._manifest = {"format_version": FORMAT_VERSION, "status": "starting"}
+        with self._refusing():
+            self._claim(create=True)
             self._write_manifest()
-            for name in (HISTORY, SOLUTION, MODEL):
+            if (self.path / CHECKPOINTS).exists():
+                shutil.rmtree(self.path / CHECKPOINTS)
+            for name in (HISTORY, SOLUTION, MODEL, REPORT):
                 (self.path / name).unlink(missing_ok=True)
-            run.spec.network.save(self.path / NETWORK)
-            table = self._storable(run.spec.to_table(NETWORK), "")
-            (self.path / SPEC).write_text(tomli_w.dumps(table), encoding="utf-8")
+            with replacing(self.path / NETWORK) as file:
+                run.spec.network.save(file)  # type: ignore[arg-type]
+            table = storable(run.spec.to_table(NETWORK), self.path)
+            write_text(self.path / SPEC, tomli_w.dumps(table))
+            write_text(self.path / IDENTITY, json.dumps(identity))
             if model := run.block.model():
-                (self.path / MODEL).write_text(json.dumps(model), encoding="utf-8")
-        except OSError as error:
-            raise InputError(f"cannot write the run folder {self.path}: {error.strerror}") from None
+                write_text(self.path / MODEL, json.dumps(model))
+            self._mark_running(needed_objects(run.spec, table), [])
+
+    def reopen(self, run: Run, has_ended: bool, damaged: list[Path]) -> None:
+        """Go on from the run's present step. What was written after that step is dropped."""
+        self._run, before = run, read_manifest(self.path)
+        is_whole = all((self.path / name).exists() for name in (HISTORY, SOLUTION))
+        ending = before["status"] in ("finished", "converged"), before.get("steps") == run.step
+        self._is_complete = has_ended and is_whole and all(ending)
+        if self._is_complete:
+            return
+        with self._refusing():
+            if self.changed_spec:
+                write_text(self.path / SPEC, tomli_w.dumps(storable(self.changed_spec, self.path)))
+            timeline = [entry for entry in before["timeline"] if entry[0] < run.step]
+            self._mark_running(before["python_objects"], timeline)
+            self._write_history()
+            for path in damaged:
+                path.replace(path.with_suffix(".damaged"))
+            for path in (self.path / CHECKPOINTS).glob(f"*{PARTIAL}"):
+                path.unlink()
+
+    def identity(self) -> dict[str, Any]:
+        return _read_json(self.path / IDENTITY)
+
+    def checkpoint(self, step: int) -> Path:
+        return self.path / CHECKPOINTS / f"step-{step:013}.npz"
+
+    def checkpoints(self) -> list[Path]:
+        """The newest first."""
+        return sorted((self.path / CHECKPOINTS).glob(f"step-{'[0-9]' * 13}.npz"), reverse=True)
 
     def update(self, run: Run, seconds: float) -> None:
         """Append new history, at most once a second, so that a run can be watched."""
+        if self._is_complete:
+            return
         timeline = self._manifest["timeline"]
         if not timeline or seconds >= 1.02 * timeline[-1][1]:
             timeline.append([run.step, seconds])
         if time.monotonic() - self._written_at >= _WRITE_SECONDS:
-            self._append_history()
-            self._write_manifest()
+            self._written_at = time.monotonic()
+            with self.attempting("the results"):
+                self._write_history()
+                self._write_manifest()
 
     def finish(self, result: Result, seconds: float, waited: list[float]) -> None:
-        self._append_history()
+        if self._is_complete:
+            return
         arrays: dict[str, Any] = {"x": result.x, "y": result.y}
         if result.x_average is not None:
             arrays |= {"x_average": result.x_average, "y_average": result.y_average}
-        np.savez(self.path / SOLUTION, **arrays)
         self._manifest["timeline"].append([self._run.step, seconds])
         self._manifest |= outcome(result) | {"seconds": seconds, "seconds_waiting": waited}
-        self._write_manifest()
+        with self.attempting("the results"):
+            with replacing(self.path / SOLUTION) as file:
+                np.savez(file, **arrays)
+            self._write_history(durable=True)
+            self._write_manifest()
 
-    def _append_history(self) -> None:
-        history, self._written_at = self._run.monitor.history, time.monotonic()
-        if len(history.parts) == self._parts_written:
+    def write_report(self) -> None:
+        """The run is saved by now, so no trouble with its report may cost the result."""
+        if self.failures or (self._is_complete and (self.path / REPORT).exists()):
             return
-        columns = history.columns(self._parts_written)
-        with (self.path / HISTORY).open("a", newline="", encoding="utf-8") as file:
-            writer = csv.writer(file, lineterminator="\n")
-            if not self._parts_written:
-                writer.writerow(map(csv_text, columns))
-            writer.writerows(zip(*(column.tolist() for column in columns.values()), strict=True))
-        self._parts_written = len(history.parts)
+        try:
+            pkgutil.resolve_name("dolmpi.report.page:write_report")(self.path)
+        except Exception as error:
+            warn(f"the run is saved, but its report is not: {error}")
+
+    @contextmanager
+    def attempting(self, what: str) -> Iterator[None]:
+        """A write that fails leaves the run going, as there may be room by the next one."""
+        try:
+            yield
+        except OSError as error:
+            message = f"cannot write {what} in {self.path}: {error.strerror or error}"
+            if self.failures.get(what) != message:
+                warn(f"{message}; earlier checkpoints are kept")
+            self.failures[what] = message
+        else:
+            self.failures.pop(what, None)
+
+    @contextmanager
+    def _refusing(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise InputError(f"cannot write the run folder {self.path}: {error.strerror}") from None
+
+    def _claim(self, create: bool) -> None:
+        """Lock the folder, and refuse one that holds something else."""
+        path = self.path
+        if path.exists() and not path.is_dir():
+            raise InputError(f"{path} is a file, so it cannot be the run folder")
+        if create:
+            path.mkdir(parents=True, exist_ok=True)
+        names = {each.name for each in path.glob("*")} - {LOCK, MANIFEST + PARTIAL}
+        if names and MANIFEST not in names:
+            raise InputError(f"{path} holds files that are not a run's; choose another folder")
+        if (names or create) and not self._is_locked:
+            self._cleanup.enter_context(locked(path))
+            self._is_locked = True
+        manifest = path / MANIFEST
+        if manifest.exists() and not self._overwrite and not _never_began(manifest):
+            raise InputError(
+                f"{path} already holds a run; choose another folder, continue it with dolmpi "
+                "resume, or replace it with --overwrite (in Python, overwrite=True)"
+            )
+
+    def _mark_running(self, python_objects: list[str], timeline: list[Any]) -> None:
+        self._manifest = {
+            "format_version": FORMAT_VERSION,
+            "status": "running",
+            "ranks": self._run.world.size,
+            "notes": list(self._run.block.notes),
+            "python_objects": python_objects,
+            "timeline": timeline,
+        }
+        self._write_manifest()
+        tell("folder", str(self.path))
+
+    def _write_history(self, durable: bool = False) -> None:
+        history, path = self._run.monitor.history, self.path / HISTORY
+        if not history.parts:
+            return
+        if not self._parts_written or self._revision != history.revision:
+            with replacing(path, durable) as file:
+                _write_rows(file, history.columns(), has_header=True)
+        else:
+            size = path.stat().st_size
+            try:
+                with path.open("ab") as file:
+                    if len(history.parts) > self._parts_written:
+                        _write_rows(file, history.columns(self._parts_written), has_header=False)
+                    if durable:
+                        file.flush()
+                        os.fsync(file.fileno())
+            except OSError:
+                os.truncate(path, size)  # no half row stays
+                raise
+        self._parts_written, self._revision = len(history.parts), history.revision
 
     def _write_manifest(self) -> None:
-        partial = self.path / f"{MANIFEST}.partial"
-        partial.write_text(json.dumps(self._manifest), encoding="utf-8")
-        partial.replace(self.path / MANIFEST)
+        write_text(self.path / MANIFEST, json.dumps(self._manifest))
 
-    def _storable(self, value: Any, key: str) -> Any:
-        """The value as TOML can hold it. What exists only in Python is named by its type."""
-        if isinstance(value, dict):
-            return {name: self._storable(item, f"{key}{name}.") for name, item in value.items()}
-        if isinstance(value, np.ndarray) and value.size > _INLINE_ENTRIES and value.ndim > 1:
-            np.save(self.path / f"{key}npy", value)
-            return f"{key}npy"
-        if isinstance(value, np.ndarray | np.generic):
-            return value.tolist()
-        if isinstance(value, list):
-            return [self._storable(item, f"{key}{at}.") for at, item in enumerate(value)]
-        return value if isinstance(value, str | int | float) else f"<{type(value).__name__}>"
+
+def read_manifest(folder: Path) -> dict[str, Any]:
+    """The run.json of a folder in a format that this version knows."""
+    if not (folder / MANIFEST).is_file():
+        reason = f"it has no {MANIFEST}" if folder.exists() else "it does not exist"
+        raise InputError(f"{folder} is not a run folder: {reason}")
+    manifest = _read_json(folder / MANIFEST)
+    if manifest.get("format_version") != FORMAT_VERSION:
+        raise InputError(
+            f"{folder} has format version {manifest.get('format_version')}, "
+            f"and this dolmpi reads version {FORMAT_VERSION}"
+        )
+    return manifest
+
+
+def _read_json(path: Path) -> dict[str, Any]:
+    try:
+        return dict(json.loads(path.read_bytes()))
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}") from None
+    except (TypeError, ValueError):
+        raise InputError(f"{path} is damaged") from None
+
+
+def _never_began(manifest: Path) -> bool:
+    try:
+        return _read_json(manifest).get("status") == "starting"
+    except InputError:
+        return False
+
+
+def _write_rows(file: BinaryIO, columns: dict[str, np.ndarray], has_header: bool) -> None:
+    for first in range(0, len(columns["step"]), _ROWS_AT_ONCE):
+        writer = csv.writer(text := io.StringIO(), lineterminator="\n")
+        if has_header and not first:
+            writer.writerow(map(csv_text, columns))
+        cells = (column[first : first + _ROWS_AT_ONCE].tolist() for column in columns.values())
+        writer.writerows(zip(*cells, strict=True))
+        file.write(text.getvalue().encode())
 
 
 def outcome(result: Result) -> dict[str, Any]:

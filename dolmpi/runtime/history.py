@@ -15,6 +15,7 @@ class History:
     def __init__(self) -> None:
         self.parts: list[Columns] = []
         self.latest: dict[str, float] = {}  # each metric's last measured value
+        self.revision = 0  # counts changes other than added rows
 
     def add(self, rows: Columns) -> None:
         self.parts.append(rows)
@@ -23,6 +24,11 @@ class History:
                 measured = values[~np.isnan(values)]
                 last = measured[-1] if len(measured) else self.latest.get(name, math.nan)
                 self.latest[name] = float(last)
+
+    def replace(self, columns: Columns) -> None:
+        self.parts, self.latest = [], {}
+        self.revision += 1
+        self.add(columns)
 
     def columns(self, first_part: int = 0) -> Columns:
         parts = self.parts[first_part:]

@@ -1,76 +1,127 @@
 """The one loop. Ranks step in stretches, and hear from rank 0 only between two of them."""
 
+import dataclasses
 import time
 from collections.abc import Callable
 from contextlib import ExitStack
-from dataclasses import dataclass
 from pathlib import Path
 
+from dolmpi.comm.supervision import tell
+from dolmpi.comm.vigil import stepping
 from dolmpi.comm.world import World
 from dolmpi.runtime.display import Display
 from dolmpi.runtime.folder import RunFolder
+from dolmpi.runtime.keeper import Keeper
 from dolmpi.runtime.result import Progress, Result, Status
 from dolmpi.runtime.run import Run
+from dolmpi.runtime.signals import Listener, listening
 from dolmpi.runtime.spec import Spec
+from dolmpi.runtime.storage import warn
 
 STRETCH_SECONDS = 0.1
 
 Callback = Callable[[Progress], object]
 
 
-@dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True)
 class Outputs:
-    """Where a run reports to. None of it changes the iterates."""
+    """Where a run reports to. None of it changes the iterates, and only rank 0's counts."""
 
     out: Path | None = None
     overwrite: bool = False
     verbose: bool = True
     callback: Callback | None = None
+    report: bool = False
 
 
-def execute(spec: Spec, world: World, outputs: Outputs) -> Result:
-    """Collective, inside `world.together()`."""
-    is_root = world.rank == 0
-    folder = RunFolder(outputs.out, outputs.overwrite) if outputs.out and is_root else None
-    with ExitStack() as cleanup:
+def execute(spec: Spec, world: World, outputs: Outputs, resumed: RunFolder | None = None) -> Result:
+    """Collective, inside `world.together()`. To resume, rank 0 passes the run's folder.
+
+    A stop signal ends the run as `interrupted`, and is left in `Result.signal`.
+    """
+    is_root, folder = world.rank == 0, resumed
+    with listening() as listener, ExitStack() as cleanup:
+        if is_root and outputs.out and not resumed:
+            folder = RunFolder(outputs.out, outputs.overwrite, cleanup)
+        plan = outputs.out, resumed is not None, outputs.callback is not None
+        out, resumes, pauses = world.broadcast(plan)
         run = Run(spec, world, cleanup)
-        if folder:
-            folder.begin(run)
-        display = cleanup.enter_context(Display(run, shown=outputs.verbose and is_root))
-        has_callback = world.broadcast(outputs.callback is not None)
-        with world.or_abort():
-            status, seconds = _iterate(run, folder, display, outputs.callback, has_callback)
-        result = run.result(status, seconds / max(run.step, 1), outputs.out)
+        if is_root:
+            tell("listening")
+        keeper, status = Keeper(run, folder) if out else None, None
+        if keeper and resumes:
+            status = keeper.resume()
+        elif keeper:
+            keeper.begin()
+        is_shown = outputs.verbose and is_root
+        if is_shown and keeper and keeper.has_ended:
+            hint = "a smaller tol" if status is Status.CONVERGED else "more steps"
+            warn(f"{out} has {status}, so there is nothing to do; {hint} would extend it")
+        with Display(run, shown=is_shown and not status) as display, world.or_abort():
+            loop = _Loop(run, folder, keeper, display, listener)
+            with stepping(run.clock):
+                status = status or loop.iterate(outputs.callback, pauses)
+            loop.wind_up(status)
+        result = run.result(status, loop.seconds / max(run.step, 1), out)
         waited = world.gather(float(run.communicator.waited[0]))
         if folder:
-            folder.finish(result, seconds, waited)
-    return result
+            folder.finish(result, loop.seconds, waited)
+            if outputs.report:
+                folder.write_report()
+        unsaved = world.broadcast(next(iter(folder.failures.values()), None) if folder else None)
+        signal = max(world.allgather(listener.heard))
+    return dataclasses.replace(result, signal=signal, unsaved=unsaved)
 
 
-def _iterate(
-    run: Run, folder: RunFolder | None, display: Display, callback: Callback | None, pauses: bool
-) -> tuple[Status, float]:
-    """The final status, and the loop's seconds. With `pauses`, each record ends a stretch."""
-    world, monitor = run.world, run.monitor
-    status, stretch, seen = run.look(), 1, 0
-    began = now = time.perf_counter()
-    while True:
-        if world.rank == 0 and len(monitor.history.parts) > seen:
-            seen = len(monitor.history.parts)
-            if callback:
+class _Loop:
+    def __init__(
+        self,
+        run: Run,
+        folder: RunFolder | None,
+        keeper: Keeper | None,
+        display: Display,
+        listener: Listener,
+    ) -> None:
+        self._run, self._folder, self._keeper = run, folder, keeper
+        self._display, self._listener = display, listener
+        self.seconds = keeper.seconds if keeper else 0.0
+
+    def iterate(self, callback: Callback | None, pauses: bool) -> Status:
+        """With `pauses`, each record ends a stretch."""
+        run, keeper = self._run, self._keeper
+        world, monitor = run.world, run.monitor
+        stretch, seen = 1, len(monitor.history.parts)
+        status = None if world.broadcast(seen) else run.look()
+        began = time.perf_counter() - self.seconds
+        while True:
+            if callback and world.rank == 0 and len(monitor.history.parts) > seen:
+                seen = len(monitor.history.parts)
                 x, y = run.block.split(monitor.centroid.copy())
                 if callback(Progress(run.step, x, y, dict(monitor.history.latest))) is True:
                     status = status or Status.INTERRUPTED
-        if folder:
-            folder.update(run, now - began)
-        display.update()
-        status, stretch = world.broadcast((status, stretch))
-        if status:
-            return status, time.perf_counter() - began
-        first, before = run.step, time.perf_counter()
-        status = run.advance(
-            min(stretch, monitor.every - first % monitor.every) if pauses else stretch
-        )
-        now = time.perf_counter()
-        fitting = int(STRETCH_SECONDS * (run.step - first) / max(now - before, 1e-9))
-        stretch = min(max(fitting, 1), 32 * stretch)
+            if any(world.gather(self._listener.heard)):
+                status = status or Status.INTERRUPTED
+            if self._folder:
+                self._folder.update(run, time.perf_counter() - began)
+            self._display.update()
+            is_due = keeper is not None and keeper.is_due()
+            status, stretch, is_due = world.broadcast((status, stretch, is_due))
+            self.seconds = time.perf_counter() - began
+            if status:
+                return status
+            if keeper and is_due:
+                keeper.save(self.seconds)
+            first, before = run.step, time.perf_counter()
+            status = run.advance(
+                min(stretch, monitor.every - first % monitor.every) if pauses else stretch
+            )
+            elapsed = max(time.perf_counter() - before, 1e-9)
+            stretch = min(max(int(STRETCH_SECONDS * (run.step - first) / elapsed), 1), 32 * stretch)
+
+    def wind_up(self, status: Status) -> None:
+        """Saving comes first, as a job that is told to stop may have little time left."""
+        is_interrupted = status is Status.INTERRUPTED
+        if self._keeper and not self._keeper.has_ended and status is not Status.DIVERGED:
+            self._keeper.save(self.seconds, None if is_interrupted else status)
+        if is_interrupted:
+            self._run.close()

@@ -38,8 +38,9 @@ class Monitor:
         self.history = History()
         self.centroid = self.average = np.zeros(0)
         self.scale = 1.0  # the iterates' largest norm in the first two records
-        self._evaluated_names: list[str] = []
+        self.evaluated_names: list[str] = []
         self._check = 0
+        self.checked_at = -1  # the step of the last check
 
     def next_check(self, step: int) -> float:
         """The first step after `step` at which all ranks pause, to evaluate or to test `tol`.
@@ -65,6 +66,8 @@ class Monitor:
         block, world = self._block, self._block.site.world
         rows: Columns = {}
         has_diverged = False
+        if is_check:
+            self.checked_at = int(records.steps[-1])
         if world.rank == 0:
             records, has_diverged = self._until_divergence(records)
             self.centroid, self.average = records.centroids[-1], records.averages[-1]
@@ -76,8 +79,8 @@ class Monitor:
             evaluated = {} if centroid is None else block.evaluate(centroid)
         if world.rank:
             return None
-        self._evaluated_names = self._evaluated_names or list(evaluated)
-        for name in self._evaluated_names:
+        self.evaluated_names = self.evaluated_names or list(evaluated)
+        for name in self.evaluated_names:
             rows[name] = np.full(len(records.steps), np.nan)
             rows[name][-1] = evaluated.get(name, np.nan)
         costs = dict(zip(COSTS, records.costs.T, strict=True))
@@ -88,12 +91,33 @@ class Monitor:
             return Status.CONVERGED
         return None
 
+    def reopen(self, step: int) -> None:
+        """Take out of a restored history what is there only because the run ended at `step`."""
+        is_check = not step or self.next_check(step - 1) == step
+        self.checked_at = step if is_check else -1
+        self.forget(step if step % self.every else step + 1)
+        if self.history.parts and not is_check and not step % self.every:
+            columns = self.history.columns()
+            for name in self.evaluated_names:
+                columns[name][-1] = np.nan
+            self.history.replace(columns)
+
+    def forget(self, step: int) -> None:
+        """Drop the history's rows from `step` on."""
+        if self.history.parts and self.history.parts[-1]["step"][-1] >= step:
+            columns = self.history.columns()
+            kept = columns["step"].searchsorted(step)
+            self.history.replace({name: values[:kept] for name, values in columns.items()})
+
     def _until_divergence(self, records: Records) -> tuple[Records, bool]:
         with np.errstate(all="ignore"):
             norms = np.sqrt(np.square(records.centroids).sum(axis=1) + records.consensus)
         is_early = (records.steps <= self.every) & np.isfinite(norms)
+        beyond = np.flatnonzero(
+            ~(norms <= DIVERGED_GROWTH * norms[is_early].max(initial=self.scale))
+        )
+        is_early &= records.steps % self.every == 0  # where a run happened to stop leaves no trace
         self.scale = float(norms[is_early].max(initial=self.scale))
-        beyond = np.flatnonzero(~(norms <= DIVERGED_GROWTH * self.scale))
         if not len(beyond):
             return records, False
         return Records(*(column[: beyond[0] + 1] for column in records)), True

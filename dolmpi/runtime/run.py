@@ -14,7 +14,7 @@ from dolmpi.engine.program import Program
 from dolmpi.errors import InputError
 from dolmpi.problems.base import Block
 from dolmpi.problems.site import Site
-from dolmpi.runtime import monitor, step_sizes
+from dolmpi.runtime import identity, monitor, step_sizes
 from dolmpi.runtime.recorder import Recorder
 from dolmpi.runtime.result import Result, Status
 from dolmpi.runtime.spec import Spec
@@ -23,12 +23,21 @@ from dolmpi.runtime.spec import Spec
 def prepare(spec: Spec, world: World) -> tuple[Spec, Block]:
     """Collective: load the problem, and fill in everything that the spec leaves to be chosen."""
     network, settings = spec.network, spec.settings
+    if world.size > 1:
+        in_memory = [
+            f"problem.{key}"  # such data may be there on the ranks that read it and no others
+            for key in ("data", "test")
+            if not isinstance(getattr(spec.problem, key, None), Path)
+        ]
+        identity.refuse_disagreement(world, identity.spec_facts(spec, in_memory))
     if world.size > network.agents:
         raise InputError(
             f"there are more ranks ({world.size}) than agents ({network.agents}); "
             "each rank needs an agent, so start fewer ranks or add agents"
         )
     block = spec.problem.build(Site(world, network.perron, settings.objective, settings.seed))
+    if world.size > 1:
+        identity.refuse_disagreement(world, identity.dimensions(block))
     network = spec.algorithm.runs_on(network, block.sets)
     algorithm = step_sizes.complete(spec.algorithm, block, network, settings.steps)
     options = monitor.complete(spec.monitor, block, settings.steps)
@@ -82,6 +91,18 @@ class Run:
         """Collective: record and evaluate the present iterates."""
         self.recorder.record_now(self.program.points())
         return self._verdict(is_check=True)
+
+    def close(self) -> None:
+        """Collective: end the history with a full row for the present step."""
+        if self.monitor.checked_at != self.step:
+            self.monitor.forget(self.step)
+            self.look()
+
+    def locate(self) -> None:
+        """Collective: find the centroid of restored iterates, adding nothing to the history."""
+        self.recorder.record_now(self.program.points())
+        records = self.recorder.hand_in()
+        self.monitor.centroid, self.monitor.average = records.centroids[0], records.averages[0]
 
     def result(self, status: Status, seconds_per_step: float, folder: Path | None) -> Result:
         """Collective."""

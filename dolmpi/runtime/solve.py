@@ -12,9 +12,11 @@ from dolmpi.errors import InputError
 from dolmpi.network import Network
 from dolmpi.problems.base import Problem
 from dolmpi.runtime.display import summary
+from dolmpi.runtime.folder import read_manifest
 from dolmpi.runtime.loop import Callback, Outputs, execute
 from dolmpi.runtime.result import Result
-from dolmpi.runtime.spec import MonitorOptions, Settings, Spec
+from dolmpi.runtime.signals import pass_on
+from dolmpi.runtime.spec import CheckpointOptions, MonitorOptions, Settings, Spec
 from dolmpi.runtime.specfile import changed, read_spec
 
 Folder = str | os.PathLike[str] | None
@@ -31,6 +33,7 @@ def solve(
     tol: float | None = None,
     every: int | None = None,
     evaluate_every: int | None = None,
+    checkpoint_seconds: float | None = None,
     out: Folder = None,
     overwrite: bool = False,
     callback: Callback | None = None,
@@ -42,23 +45,24 @@ def solve(
     The algorithm defaults to DOL with chosen step sizes, and the network to a ring with an agent
     a rank. `callback(progress)` runs on rank 0 at each record, and stops the run by returning
     True. `out` is the run folder, and `comm` an mpi4py communicator other than the world.
+
+    Ctrl-C, TERM and USR1 stop the run and save it, and then reach the script.
     """
     with join(comm) as world:
         algorithm = DOL() if algorithm is None else algorithm
         for given, base in ((problem, Problem), (algorithm, Algorithm)):
-            if not isinstance(given, base):
-                raise InputError(
-                    f"solve(problem, algorithm, network) needs a dolmpi.{base.__name__} "
-                    f"in that place, not {given!r}"
-                )
+            check_kind(given, base, "solve(problem, algorithm, network)")
         if network is None or isinstance(network, str):
             network = Network(network or "ring", agents=problem.agents() or world.size)
         elif not isinstance(network, Network):
             network = Network(network)
         settings = Settings(steps=steps, seed=seed, objective=objective, tol=tol)
         monitor = MonitorOptions(every=every, evaluate_every=evaluate_every)
-        outputs = Outputs(Path(out) if out else None, overwrite, verbose, callback)
-        return _summarised(Spec(problem, algorithm, network, settings, monitor), world, outputs)
+        checkpoint = CheckpointOptions(every_seconds=checkpoint_seconds)
+        spec = Spec(problem, algorithm, network, settings, monitor, checkpoint=checkpoint)
+        outputs = Outputs(Path(out) if out else None, overwrite, verbose, callback, report=True)
+        result = summarised(execute(spec, world, outputs), world, outputs)
+    return pass_on(result)
 
 
 def run(
@@ -73,8 +77,10 @@ def run(
 ) -> Result:
     """Run a spec file, with `changes` such as {"algorithm.mu_x": 0.02}. See `solve`."""
     with join(comm) as world:
-        outputs = Outputs(Path(out) if out else None, overwrite, verbose, callback)
-        return _summarised(load_spec(Path(spec), changes or {}, world), world, outputs)
+        outputs = Outputs(Path(out) if out else None, overwrite, verbose, callback, report=True)
+        loaded = load_spec(Path(spec), changes or {}, world)
+        result = summarised(execute(loaded, world, outputs), world, outputs)
+    return pass_on(result)
 
 
 def load_spec(path: Path, changes: Mapping[str, Any], world: World) -> Spec:
@@ -82,8 +88,17 @@ def load_spec(path: Path, changes: Mapping[str, Any], world: World) -> Spec:
     return Spec.from_table(changed(read_spec(path), changes), path.parent, world)
 
 
-def _summarised(spec: Spec, world: World, outputs: Outputs) -> Result:
-    result = execute(spec, world, outputs)
-    if outputs.verbose and world.rank == 0:
-        print(summary(result), file=sys.stderr)
+def check_kind(given: object, base: type, call: str) -> None:
+    if not isinstance(given, base):
+        raise InputError(f"{call} needs a dolmpi.{base.__name__} in that place, not {given!r}")
+
+
+def summarised(result: Result, world: World, outputs: Outputs) -> Result:
+    if world.rank == 0 and (outputs.verbose or (result.signal and result.folder)):
+        call = None
+        if result.folder:
+            needed = read_manifest(result.folder)["python_objects"]
+            words = [repr(str(result.folder)), *(f"{name}={name}" for name in needed)]
+            call = f"dolmpi.resume({', '.join(words)})"
+        print(summary(result, call), file=sys.stderr)
     return result

@@ -17,6 +17,7 @@ from dolmpi.network.network import Network, NetworkOptions, family
 from dolmpi.options import Options, option
 from dolmpi.problems import PROBLEMS
 from dolmpi.problems.base import Problem
+from dolmpi.runtime.identity import flattened, refuse_disagreement
 
 Table = dict[str, Any]
 
@@ -41,6 +42,13 @@ class MonitorOptions(Options):
     )
 
 
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class CheckpointOptions(Options):
+    every_seconds: float | None = option(
+        None, "time between checkpoints; 60, or more if they are slow to write", at_least=0
+    )
+
+
 @dataclasses.dataclass(frozen=True)
 class Spec:
     problem: Problem
@@ -51,25 +59,36 @@ class Spec:
     from_files: Mapping[str, Table] = dataclasses.field(
         default_factory=dict
     )  # the user's own kinds
+    checkpoint: CheckpointOptions = CheckpointOptions()
 
     @classmethod
-    def from_table(cls, table: Table, folder: Path, world: World) -> "Spec":
-        """Collective. Paths are relative to `folder`."""
+    def from_table(
+        cls,
+        table: Table,
+        folder: Path,
+        world: World,
+        problem: Problem | None = None,
+        algorithm: Algorithm | None = None,
+    ) -> "Spec":
+        """Collective. Paths are relative to `folder`. An object stands in for its section."""
         sections = _sections(table)
         top = {key: value for key, value in table.items() if key not in SECTIONS}
         from_files: dict[str, Table] = {}
         settings = Settings(**top)
         monitor = MonitorOptions.from_table(sections["monitor"], "monitor")
+        checkpoint = CheckpointOptions.from_table(sections["checkpoint"], "checkpoint")
         if "kind" not in sections["problem"]:
             for key in difflib.get_close_matches("kind", sections["problem"], n=1):
                 raise unknown("[problem] key", key, ["kind"])
             raise InputError(f"the spec needs [problem] with a kind: {listed(PROBLEMS, 20)}")
-        problem = _instance(Problem, "problem", sections["problem"], folder, from_files)
+        problem = problem or _instance(Problem, "problem", sections["problem"], folder, from_files)
         named = {"kind": "dol", **sections["algorithm"]}
-        algorithm = _instance(Algorithm, "algorithm", named, folder, from_files)
+        algorithm = algorithm or _instance(Algorithm, "algorithm", named, folder, from_files)
         agents = problem.agents() or world.size
+        refuse_disagreement(world, flattened(sections["network"], prefix="network."))
         network = _network(sections["network"], folder, agents) if world.rank == 0 else None
-        return cls(problem, algorithm, world.broadcast(network), settings, monitor, from_files)
+        shared: Network = world.broadcast(network)
+        return cls(problem, algorithm, shared, settings, monitor, from_files, checkpoint)
 
     def to_table(self, saved_network: str) -> Table:
         """`saved_network` names the file that stands in for a graph that was built in Python."""
@@ -83,6 +102,7 @@ class Spec:
             "network": {"graph": graphs[0] if len(graphs) == 1 else graphs} | network,
             "algorithm": {"kind": kind_of(self.algorithm)} | self.algorithm.to_table(),
             "monitor": self.monitor.to_table(),
+            "checkpoint": self.checkpoint.to_table(),
         }
         for section, own in self.from_files.items():
             table[section] = own if section == "problem" else table[section] | {"kind": own["kind"]}
@@ -94,6 +114,7 @@ SECTIONS: dict[str, type[Options]] = {
     "network": NetworkOptions,
     "algorithm": Algorithm,
     "monitor": MonitorOptions,
+    "checkpoint": CheckpointOptions,
 }
 
 

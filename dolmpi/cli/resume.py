@@ -1,0 +1,45 @@
+"""`dolmpi resume`."""
+
+import argparse
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from dolmpi.cli.arguments import add_json, add_ranks
+from dolmpi.cli.launcher import add_restarts
+from dolmpi.cli.run import conduct
+from dolmpi.comm.world import World
+
+if TYPE_CHECKING:
+    from dolmpi.runtime.result import Result
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("folder", type=Path, help="a run folder")
+    add_ranks(parser)
+    parser.add_argument("--steps", type=int, help="a new total, to extend the run")
+    parser.add_argument(
+        "--set",
+        action="append",
+        default=[],
+        metavar="KEY=VALUE",
+        help="change tol, checkpoint.every_seconds, or the path of data that has moved",
+    )
+    add_restarts(parser)
+    add_json(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    def work(world: World) -> "Result":
+        from dolmpi.runtime.loop import Outputs
+        from dolmpi.runtime.resume import carry_on
+        from dolmpi.runtime.specfile import parse_assignments
+
+        changes = parse_assignments(args.set)
+        for key in {"problem.data", "problem.test", "problem.payoffs", "problem.matrices"}:
+            if isinstance(changes.get(key), str):
+                changes[key] = Path(changes[key]).expanduser()
+        if args.steps is not None:
+            changes["steps"] = args.steps
+        return carry_on(world, Outputs(args.folder, report=True), changes)
+
+    return conduct(work, args.json)

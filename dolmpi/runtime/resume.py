@@ -1,0 +1,108 @@
+"""`dolmpi.resume`: continuing a run from its folder."""
+
+import dataclasses
+import os
+from collections.abc import Mapping
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+from dolmpi.algorithms import Algorithm
+from dolmpi.comm.world import World, join
+from dolmpi.errors import InputError
+from dolmpi.problems.base import Problem
+from dolmpi.runtime.folder import SPEC, RunFolder, read_manifest
+from dolmpi.runtime.loop import Callback, Outputs, execute
+from dolmpi.runtime.result import Result
+from dolmpi.runtime.signals import pass_on
+from dolmpi.runtime.solve import check_kind, summarised
+from dolmpi.runtime.spec import Spec, Table
+from dolmpi.runtime.specfile import changed, read_spec
+from dolmpi.runtime.stored_spec import with_arrays
+
+_CHOSEN = ("mu_x", "mu_y", "schedule", "horizon")
+
+
+def resume(
+    folder: str | os.PathLike[str],
+    problem: Problem | None = None,
+    algorithm: Algorithm | None = None,
+    *,
+    steps: int | None = None,
+    tol: float | None = None,
+    checkpoint_seconds: float | None = None,
+    changes: Mapping[str, Any] | None = None,
+    callback: Callback | None = None,
+    verbose: bool = True,
+    comm: Any = None,
+) -> Result:
+    """Continue the run in `folder` from its last good checkpoint, on any number of ranks.
+
+    A problem or an algorithm that only Python can make, such as a `Custom`, is passed again.
+    `steps` is the new total, and `changes` may say where data has moved: {"problem.data": path}.
+    """
+    named = {"steps": steps, "tol": tol, "checkpoint.every_seconds": checkpoint_seconds}
+    changes = {**(changes or {}), **{key: new for key, new in named.items() if new is not None}}
+    with join(comm) as world:
+        outputs = Outputs(Path(folder), verbose=verbose, callback=callback, report=True)
+        result = carry_on(world, outputs, changes, problem, algorithm)
+        summarised(result, world, outputs)
+    return pass_on(result)
+
+
+def carry_on(
+    world: World,
+    outputs: Outputs,
+    changes: Mapping[str, Any],
+    problem: Problem | None = None,
+    algorithm: Algorithm | None = None,
+) -> Result:
+    """Collective, inside `world.together()`: resume the run in `outputs.out`."""
+    path = outputs.out
+    assert path
+    objects = {"problem": problem, "algorithm": algorithm}
+    for given, base in ((problem, Problem), (algorithm, Algorithm)):
+        if given is not None:
+            check_kind(given, base, "resume(folder, problem, algorithm)")
+    with ExitStack() as cleanup:
+        folder, table = None, None
+        if world.rank == 0:
+            read_manifest(path)  # before the lock, which would leave its file in any folder
+            folder = RunFolder(path, overwrite=True, cleanup=cleanup)
+            _check_resumable(path, [name for name, given in objects.items() if given is None])
+            texts = {key: _absolute(value) for key, value in changes.items()}
+            table = changed(read_spec(path / SPEC), texts)
+            folder.changed_spec = table if changes else None
+            table = with_arrays(table, path)
+        table = world.broadcast(table)
+        if algorithm is not None:
+            algorithm = _with_chosen_steps(algorithm, table)
+        spec = Spec.from_table(table, path, world, problem, algorithm)
+        return execute(spec, world, outputs, folder)
+
+
+def _check_resumable(path: Path, absent: list[str]) -> None:
+    manifest = read_manifest(path)
+    if manifest["status"] == "starting":
+        raise InputError(f"{path} was stopped before its run began; start that run again")
+    if manifest["status"] == "diverged":
+        raise InputError(
+            f"{path} diverged by step {manifest['steps']:,}, and would again; "
+            "start a new run with smaller step sizes"
+        )
+    if missing := [name for name in manifest["python_objects"] if name in absent]:
+        raise InputError(
+            f"the {' and '.join(missing)} of {path} came from Python, so resume it there: "
+            f"dolmpi.resume({str(path)!r}, {', '.join(f'{name}=...' for name in missing)})"
+        )
+
+
+def _absolute(value: Any) -> Any:
+    return str(value.absolute()) if isinstance(value, Path) else value
+
+
+def _with_chosen_steps(algorithm: Algorithm, table: Table) -> Algorithm:
+    """What the user left open is as the first job chose it."""
+    saved = table.get("algorithm", {})
+    chosen = {key: saved.get(key) for key in _CHOSEN if getattr(algorithm, key) is None}
+    return dataclasses.replace(algorithm, **chosen)
