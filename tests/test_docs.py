@@ -22,7 +22,7 @@ def examples(page):
     return [block for block in blocks if block[1] or block[0] in ("sh", "python")]
 
 
-@pytest.mark.parametrize("page", filter(examples, PAGES), ids=lambda page: page.name)
+@pytest.mark.parametrize("page", list(filter(examples, PAGES)), ids=lambda page: page.name)
 def test_examples(page, tmp_path, monkeypatch, request):
     code = "".join(text for _, _, text in examples(page))
     if "import torch" in code:
