@@ -1,4 +1,4 @@
-"""The baseline's game and recursion over DISROPT's agents, with no monitor: disropt_dol.py STEPS."""
+"""The baseline's game and recursion on DISROPT, with no monitor: disropt_dol.py STEPS."""
 
 import sys
 from pathlib import Path

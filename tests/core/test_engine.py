@@ -1,3 +1,5 @@
+import tracemalloc
+from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -9,8 +11,11 @@ from reference import Recursion, directed_matrix, perron
 from scipy import stats
 
 import dolmpi as dm
+from dolmpi.comm.world import World
 from dolmpi.engine.calls import Call, Cycle
 from dolmpi.engine.draws import normal, root_key, subkey, uniform
+from dolmpi.runtime.run import Run
+from dolmpi.runtime.spec import Spec
 
 
 class Mixed(NamedTuple):
@@ -87,3 +92,14 @@ def test_a_memory_that_is_never_kept_is_refused():
 
     with pytest.raises(dm.InputError, match="never calls keep for its memory 'lost'"):
         dm.solve(dm.Bilinear(), Forgetful(0.1))
+
+
+def test_steps_allocate_nothing():
+    spec = Spec(dm.Bilinear(size=50_000), dm.DOL(0.1, tracking=True), dm.Network(agents=3))
+    with ExitStack() as cleanup:
+        program, sizes = Run(spec, World(), cleanup).program, np.full((5, 2), 0.1)
+        program.run(sizes)
+        tracemalloc.start()
+        cleanup.callback(tracemalloc.stop)
+        program.run(sizes)
+        assert tracemalloc.get_traced_memory()[1] < 10_000  # one vector is 2,400,000 bytes
