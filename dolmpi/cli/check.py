@@ -1,0 +1,133 @@
+"""`dolmpi check`: load all that a run would, say what was found, and stop."""
+
+import argparse
+import json
+import sys
+from contextlib import redirect_stdout
+from typing import Any
+
+import numpy as np
+
+from dolmpi.cli.arguments import add_json, add_ranks, add_spec
+from dolmpi.cli.printing import aligned
+from dolmpi.comm.world import join
+from dolmpi.engine.machine import FRESH
+from dolmpi.errors import InputError
+from dolmpi.network.spectrum import DENSE_AGENTS
+from dolmpi.problems.base import Block
+from dolmpi.runtime.display import describe
+from dolmpi.runtime.run import prepare
+from dolmpi.runtime.solve import load_spec
+from dolmpi.runtime.spec import Spec, kind_of
+from dolmpi.runtime.specfile import parse_assignments
+
+MOST_LISTED, FIRST_LISTED = 20, 5  # agents: all up to the one, and beyond it the first few
+
+Facts = dict[str, Any]
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    add_spec(parser)
+    add_ranks(parser)
+    add_json(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    with join() as world:
+        with redirect_stdout(sys.stderr if args.json else sys.stdout):  # the user's code may print
+            spec, block = prepare(load_spec(args.spec, parse_assignments(args.set), world), world)
+            _try_gradients(block)
+            if world.rank:
+                return 0
+            facts = _facts(spec, block)
+            print(*describe(spec, world.size), *block.notes, *_lines(facts), sep="\n")
+        if args.json:
+            print(json.dumps(facts))
+    return 0
+
+
+def _try_gradients(block: Block) -> None:
+    is_finite = np.isfinite(block.answer(block.query(block.start, FRESH))).all(axis=1)
+    if not is_finite.all():
+        agent = block.site.hosted[is_finite.argmin()]
+        raise InputError(f"agent {agent}'s gradient is not finite at the start")
+
+
+def _facts(spec: Spec, block: Block) -> Facts:
+    algorithm, steps = spec.algorithm, spec.settings.steps
+    gap = algorithm.runs_on(spec.network, block.sets).spectral_gap
+    first, last = (algorithm.step_sizes(at, at + 1, gap)[0] for at in (0, max(steps - 1, 0)))
+    return {
+        "problem": spec.problem.kind,
+        "notes": list(block.notes),
+        "x_shape": block.shapes[0],
+        "y_shape": block.shapes[1],
+        "agents": spec.network.agents,
+        "spectral_gap": gap,
+        "objective": spec.settings.objective,
+        "algorithm": kind_of(algorithm),
+        "mu_x": algorithm.mu_x,
+        "mu_y": algorithm.mu_y,
+        "schedule": algorithm.schedule,
+        "steps": steps,
+        "first_step": first.tolist(),
+        "last_step": last.tolist(),
+        **_by_agent(spec, block),
+    }
+
+
+def _by_agent(spec: Spec, block: Block) -> dict[str, list[Any]]:
+    dataset: Any = getattr(block, "dataset", None)
+    columns = {
+        "rows": getattr(dataset, "counts", getattr(block, "rows", None)),
+        "positives": dataset.positives if getattr(dataset, "binary", False) else None,
+        "perron": spec.network.perron,
+        "weights": block.weights,
+    }
+    numbers = {key: column.tolist() for key, column in columns.items() if column is not None}
+    return {"names": [str(name) for name in spec.network.names], **numbers}
+
+
+def _lines(facts: Facts) -> list[str]:
+    sizes = [f"{np.prod(facts[key], dtype=int):,}" for key in ("x_shape", "y_shape")]
+    ranges = [
+        f"{name} = {first:.3g}" if first == last else f"{name} from {first:.3g} to {last:.3g}"
+        for name, first, last in zip(
+            ("mu_x", "mu_y"), facts["first_step"], facts["last_step"], strict=True
+        )
+    ]
+    rough = " (an estimate, too large if below 0.001)" * (facts["agents"] > DENSE_AGENTS)
+    lines = {
+        "unknowns": "{} in x, {} in y".format(*sizes),
+        "spectral gap": f"{facts['spectral_gap']:.3g}{rough}",
+        "objective": facts["objective"],
+        "steps": f"{facts['steps']:,}, with {' and '.join(ranges)}",
+    }
+    return ["", *(f"{name:14}{text}" for name, text in lines.items()), "", _agents(facts)]
+
+
+def _agents(facts: Facts) -> str:
+    titles = {
+        "rows": "rows",
+        "positives": "positives",
+        "perron": "Perron weight",
+        "weights": "weight in objective",
+    }
+    columns = {title: facts[key] for key, title in titles.items() if key in facts}
+    agents = facts["agents"]
+    rows: list[dict[str, object]] = [
+        {"agent": _printable(facts["names"][k])}
+        | {title: each[k] for title, each in columns.items()}
+        for k in range(agents if agents <= MOST_LISTED else FIRST_LISTED)
+    ]
+    if agents <= MOST_LISTED:
+        return aligned(rows)
+    ordered = {title: sorted(column) for title, column in columns.items()}
+    rows.append({"agent": "..."} | dict.fromkeys(columns))
+    for name, place in (("least", 0), ("median", agents // 2), ("most", -1)):
+        rows.append({"agent": name} | {title: each[place] for title, each in ordered.items()})
+    return f"{aligned(rows)}\n--json lists all {agents:,} agents"
+
+
+def _printable(name: str) -> str:
+    return "".join(character if character.isprintable() else " " for character in name)
