@@ -1,0 +1,1 @@
+"""PyTorch modules as the players of a min-max problem."""

@@ -1,0 +1,57 @@
+"""A small GAN with everything that makes PyTorch runs hard to repeat."""
+
+import random
+
+import numpy as np
+import pytest
+
+import dolmpi as dm
+
+torch = pytest.importorskip("torch", reason="PyTorch is not installed; it is the `torch` extra")
+nn, data = torch.nn, torch.utils.data
+
+
+def shard(agent, dtype=torch.float32):
+    generator = torch.Generator().manual_seed(agent)
+    return agent + torch.randn(6 + 3 * agent, 2, generator=generator, dtype=dtype)
+
+
+def jittered(rows):
+    noise = torch.rand(()) + np.random.random() + random.random()  # noqa: NPY002
+    return torch.stack(rows) + 0.1 * noise
+
+
+def shuffling(agent, **options):
+    return data.DataLoader(shard(agent), 3, shuffle=True, collate_fn=jittered, **options)
+
+
+def players(seed=0, dtype=torch.float32):
+    """Wide enough, and of an odd enough size, for BLAS to notice how rows are aligned."""
+    torch.manual_seed(seed)
+    generator = nn.Sequential(nn.Linear(3, 35), nn.BatchNorm1d(35), nn.Tanh(), nn.Linear(35, 2))
+    critic = nn.Sequential(nn.Linear(2, 64), nn.Dropout(0.2), nn.Tanh(), nn.Linear(64, 1))
+    critic[0].bias.requires_grad_(False)
+    return generator.to(dtype), critic.to(dtype)
+
+
+def gan(seed=0, loader=shuffling, device="cpu", **options):
+    generator, critic = (module.to(device) for module in players(seed))
+
+    def loss(real):
+        fake = generator(torch.randn(3, 3, device=device))
+        return critic(real).tanh().mean() - critic(fake).tanh().mean()
+
+    return dm.Torch(generator, critic, loss, loader, **options)
+
+
+def solve(problem, algorithm=None, agents=3, **options):
+    network = dm.Network("ring", agents=agents) if isinstance(agents, int) else agents
+    options = {"steps": 8, "every": 2, "verbose": False} | options
+    return dm.solve(problem, algorithm or dm.DOL(0.02, 0.03), network, **options)
+
+
+def contents(problem):
+    """Every number in the modules."""
+    modules = problem.minimiser, problem.maximiser
+    tensors = [tensor for module in modules for tensor in module.state_dict().values()]
+    return torch.cat([tensor.double().ravel().cpu() for tensor in tensors]).numpy()
