@@ -81,16 +81,16 @@ def _facts(study: Study, spec: str) -> list[str]:
     kinds = (table.get(section, {}).get("kind") for section in ("problem", "algorithm"))
     facts = [str(kind).rpartition(":")[2] for kind in kinds if kind]
     if study.is_sweep:
-        done = sum(t.status != "running" for cell in cells for t in cell.trials)
+        done = sum(t.status != "unfinished" for cell in cells for t in cell.trials)
         planned = len(cells) * manifest["trials"]
-        facts.append(f"{_count(len(cells), 'cell')} of {_count(manifest['trials'], 'trial')}")
+        facts.append(summary.extent(len(cells), manifest["trials"]))
         if done < planned:
             facts.append(f"{done:,} of {planned:,} done")
         if diverged := sum(map(summary.diverged, cells)):
             facts.append(f"{diverged:,} diverged")
     elif cells[0].trials:
-        facts.append(_count(int(cells[0].trials[0].last("step")), "step"))
-    facts.append(_count(manifest.get("ranks", 1), "rank"))
+        facts.append(summary.counted(int(cells[0].trials[0].last("step")), "step"))
+    facts.append(summary.counted(manifest.get("ranks", 1), "rank"))
     return [*facts, duration(manifest["seconds"])] if "seconds" in manifest else facts
 
 
@@ -193,7 +193,3 @@ def _number(value: float, digits: int = 4) -> str:
     if 999 < abs(value) < 1e7 or (value == int(value) and abs(value) < 1e7):
         return f"{value:,.0f}"
     return f"{value:.{digits}g}".replace("e-0", "e-").replace("e+0", "e").replace("e+", "e")
-
-
-def _count(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"

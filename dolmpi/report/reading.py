@@ -3,7 +3,7 @@
 import csv
 import json
 import zipfile
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -38,7 +38,7 @@ class Study:
 def read_study(folder: Path) -> Study:
     if (folder / stored.SWEEP_MANIFEST).is_file():
         manifest = read_manifest(folder / stored.SWEEP_MANIFEST, stored.SWEEP_FORMAT)
-        return sweep_study(folder, manifest, finished_trials(folder))
+        return Study(folder, manifest, _sweep_cells(folder), manifest["networks"], is_sweep=True)
     if not (folder / "run.json").is_file():
         what = "holds neither a run nor a sweep" if folder.is_dir() else "is not a folder"
         raise InputError(f"{folder} {what}; name a folder that dolmpi run or dolmpi sweep wrote")
@@ -48,19 +48,37 @@ def read_study(folder: Path) -> Study:
         metrics = {name: _last_measured(values) for name, values in history.items()}
         if timeline := manifest.get("timeline"):
             history["seconds"] = _seconds(history["step"], timeline)
-        trials = [Trial("", 0, manifest["status"], metrics, history)]
+        trials = [Trial("", 0, manifest["status"], {}, metrics, history)]
     return Study(folder, manifest, [Cell({}, trials)], {"network.npz": ""}, is_sweep=False)
 
 
-def sweep_study(folder: Path, manifest: dict[str, Any], finished: Sequence[Trial]) -> Study:
-    """A cell that has no finished trial yet shows those that are under way."""
-    listing = json.loads((folder / stored.CELLS).read_text(encoding="utf-8"))
-    cells = {key: Cell(cell["labels"], []) for key, cell in listing.items()}
-    for trial in finished:
+def _sweep_cells(folder: Path) -> list[Cell]:
+    trials, unfinished = finished_trials(folder), _trials_in(folder / stored.UNFINISHED)
+    listing = read_listing(folder)  # after the trials, as a grid may grow meanwhile
+    return grouped({key: cell["labels"] for key, cell in listing.items()}, trials, unfinished)
+
+
+def grouped(
+    labels: Mapping[str, dict[str, Any]],
+    finished: Iterable[Trial],
+    unfinished: Iterable[Trial] = (),
+) -> list[Cell]:
+    """From each cell's labels, by its key. A cell with no finished trial shows the others."""
+    cells = {key: Cell(own, []) for key, own in labels.items()}
+    for trial in sorted(finished, key=lambda trial: trial.trial):
         cells[trial.cell].trials.append(trial)
-    for trial in [t for t in _trials_in(folder / stored.UNFINISHED) if not cells[t.cell].trials]:
+    for trial in [own for own in unfinished if not cells[own.cell].trials]:
         cells[trial.cell].trials.append(trial)
-    return Study(folder, manifest, list(cells.values()), manifest["networks"], is_sweep=True)
+    return list(cells.values())
+
+
+def read_listing(folder: Path) -> dict[str, Any]:
+    try:
+        return dict(json.loads((folder / stored.CELLS).read_bytes()))
+    except FileNotFoundError:
+        raise InputError(f"{folder} was stopped before its sweep began; start it again") from None
+    except (OSError, ValueError, TypeError):
+        raise InputError(f"{folder / stored.CELLS} is damaged") from None
 
 
 def read_manifest(path: Path, newest: int) -> dict[str, Any]:

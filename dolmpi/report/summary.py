@@ -177,6 +177,14 @@ def legend(cell: Cell) -> str:
     return f"{name_of(cell)} ({warning})" if count and cell.labels else name_of(cell)
 
 
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def extent(cells: int, trials: int) -> str:
+    return f"{counted(cells, 'cell')} of {counted(trials, 'trial')}"
+
+
 def text(value: Any) -> str:
     return str(value).lower() if isinstance(value, bool) else str(value)
 

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import BinaryIO, NamedTuple
 
 import numpy as np
 
@@ -17,6 +17,7 @@ class Trial(NamedTuple):
     cell: str  # the key of its cell
     trial: int
     status: str
+    settings: dict[str, float]  # its seed and step sizes
     metrics: dict[str, float]  # the last values
     history: Columns  # step, the metrics, the costs and seconds
 
@@ -24,23 +25,19 @@ class Trial(NamedTuple):
         return float(self.history[column][-1])
 
 
-def save_trials(path: Path, trials: Sequence[Trial]) -> None:
-    """The file appears whole or not at all."""
+def save_trials(file: BinaryIO, trials: Sequence[Trial]) -> None:
     facts = [(*trial[:-1], list(trial.history), len(trial.history["step"])) for trial in trials]
     columns = [column for trial in trials for column in trial.history.values()]
-    partial = path.with_suffix(".partial")
-    with partial.open("wb") as file:
-        text = np.frombuffer(json.dumps(facts).encode(), np.uint8)
-        np.savez(file, facts=text, values=np.concatenate([np.zeros(0), *columns]))
-    partial.replace(path)
+    text = np.frombuffer(json.dumps(facts).encode(), np.uint8)
+    np.savez(file, facts=text, values=np.concatenate([np.zeros(0), *columns]))
 
 
 def load_trials(path: Path) -> list[Trial]:
     with np.load(path) as saved:
         facts, values = json.loads(saved["facts"].tobytes()), saved["values"]
     trials = []
-    for cell, trial, status, metrics, names, rows in facts:
+    for *head, names, rows in facts:
         own, values = values[: len(names) * rows], values[len(names) * rows :]
         history = dict(zip(names, own.reshape(-1, rows), strict=True))
-        trials.append(Trial(cell, trial, status, metrics, history))
+        trials.append(Trial._make([*head, history]))
     return trials

@@ -1,0 +1,125 @@
+"""`dolmpi sweep`."""
+
+import argparse
+import hashlib
+import json
+import sys
+from contextlib import redirect_stdout
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from dolmpi.cli.arguments import add_json, add_ranks, add_spec
+from dolmpi.cli.launcher import resume_command
+from dolmpi.cli.printing import aligned
+from dolmpi.cli.run import EXIT_CODES
+from dolmpi.comm.supervision import tell
+from dolmpi.comm.world import World, join
+from dolmpi.errors import InputError
+
+if TYPE_CHECKING:
+    from dolmpi.runtime.sweep import SweepResult
+
+_MOST_LISTED = 20
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    add_spec(parser)
+    parser.add_argument(
+        "--grid",
+        action="extend",
+        nargs="+",
+        default=[],
+        metavar="KEY=V1,V2",
+        help="values to try for a key of the spec, such as algorithm.mu_x=0.05,0.1",
+    )
+    parser.add_argument("--trials", type=int, help="runs of each cell, with consecutive seeds")
+    add_ranks(parser)
+    parser.add_argument("--out", type=Path, help="the folder (default: runs/SPEC-sweep-CHECKSUM)")
+    parser.add_argument("--overwrite", action="store_true", help="replace a sweep that is there")
+    add_json(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    with join() as world:
+        with redirect_stdout(sys.stderr if args.json else sys.stdout):  # the user's code may print
+            result = _work(args, world)
+        return _conclude(result, args.json, world)
+
+
+def resume(args: argparse.Namespace) -> int:
+    """For `dolmpi resume`, where its folder is a sweep's."""
+    if args.steps is not None or args.set:
+        with join():
+            raise InputError(f"{args.folder} holds a sweep, which --steps and --set cannot change")
+    own = {"spec": args.folder, "grid": [], "trials": None, "out": None, "overwrite": False}
+    return run(argparse.Namespace(**vars(args) | own))
+
+
+def _work(args: argparse.Namespace, world: World) -> "SweepResult":
+    from dolmpi.runtime.loop import Outputs
+    from dolmpi.runtime.specfile import parse_assignments
+    from dolmpi.runtime.sweep import is_sweep, plan, saved_plan
+    from dolmpi.runtime.sweeping.conductor import conduct
+    from dolmpi.runtime.sweeping.grid import parse_grid
+
+    if world.broadcast(is_sweep(args.spec)):
+        if args.grid or args.set or args.out:
+            raise InputError(
+                f"{args.spec} is a sweep's folder; to change more than --trials, name a spec"
+            )
+        (cells, trials), out = saved_plan(args.spec, args.trials, world), args.spec
+    else:
+        grid, changes = parse_grid(args.grid), parse_assignments(args.set)
+        cells, trials = plan(args.spec, grid, args.trials, changes, world)
+        # The same command finds the same folder, and goes on from where it stopped.
+        digest = hashlib.sha256(json.dumps([(cell.key, cell.table) for cell in cells]).encode())
+        out = args.out or Path(f"runs/{args.spec.stem}-sweep-{digest.hexdigest()[:6]}")
+    return conduct(cells, trials, world, Outputs(out, args.overwrite))
+
+
+def _conclude(result: "SweepResult", as_json: bool, world: World) -> int:
+    statuses = {trial.status for cell in result.cells for trial in cell.trials}
+    is_lost = statuses == {"diverged"} and result.status == "finished"
+    code = world.broadcast(EXIT_CODES["diverged" if is_lost else result.status])
+    if world.rank == 0:
+        from dolmpi.report.summary import main_metric
+
+        metric, ranking = main_metric(result.cells), result.ranking()
+        text = _describe(result, metric, ranking, world.size)
+        print(text, file=sys.stderr if as_json else sys.stdout, flush=True)
+        if as_json:
+            facts = {"status": str(result.status), "cells": len(ranking), "trials": result.trials}
+            rest = {"metric": metric, "ranking": ranking, "folder": str(result.folder)}
+            print(json.dumps(facts | rest), flush=True)
+        tell("exit", code)
+    return code
+
+
+def _describe(result: "SweepResult", metric: str, ranking: list[dict], ranks: int) -> str:
+    assert result.folder
+    done, lines = sum(row["trials"] for row in ranking), []
+    if done:
+        axes = list(ranking[0])[1:-5]
+        rows = [
+            {axis: "" if row[axis] is None else str(row[axis]) for axis in axes}
+            | {key: row[key] for key in ("trials", "diverged")}
+            | {title: _number(row[key]) for key, title in _titles(metric, result.trials).items()}
+            for row in ranking[:_MOST_LISTED]
+        ]
+        lines = ["", aligned(rows), *["..."] * (len(ranking) > _MOST_LISTED), ""]
+    lines.append(f"{result.status}, with {done:,} of {len(ranking) * result.trials:,} trials done")
+    lines.append(f"saved in {result.folder}: see report.html and results.csv")
+    if result.status == "interrupted":
+        lines.append(f"to go on: the same command, or {resume_command(result.folder, ranks)}")
+    return (
+        "\n".join(lines).encode(sys.stdout.encoding, "backslashreplace").decode(sys.stdout.encoding)
+    )
+
+
+def _titles(metric: str, trials: int) -> dict[str, str]:
+    spread = {"median": f"median {metric}", "p10": "10%", "p90": "90%"}
+    return spread if trials > 1 else {"median": metric}
+
+
+def _number(value: float | None) -> str:
+    return "-" if value is None else f"{value:.4g}"
