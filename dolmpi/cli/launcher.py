@@ -11,6 +11,7 @@ from pathlib import Path
 from dolmpi.cli.arguments import add_json
 from dolmpi.comm.environment import TERMINAL_WIDTH, one_thread
 from dolmpi.errors import InputError
+from dolmpi.runtime.manifest import never_began
 
 RESTARTS = 3
 
@@ -68,15 +69,16 @@ def launch(ranks: int, words: list[str]) -> int:
         code = supervisor.run([*prefix, *words])
         if not supervisor.was_killed:
             return code
-        if supervisor.folder:
-            words = ["resume", *["--json"] * flags.json, "--", supervisor.folder]
+        has_begun = saves and supervisor.folder and not never_began(Path(supervisor.folder))
+        if has_begun:
+            words = ["resume", *["--json"] * flags.json, "--", str(supervisor.folder)]
         if restarts == flags.restarts or supervisor.is_stopping:
             break
         restarts += 1
         supervisor.screen.say(f"a rank was killed; restart {restarts} of {flags.restarts}")
     message = "a rank was killed, perhaps for want of memory, so the job ends"
-    if saves and supervisor.folder:
-        message += f"; to go on: {resume_command(supervisor.folder, ranks)}"
+    if has_begun:
+        message += f"; to go on: {resume_command(str(supervisor.folder), ranks)}"
     supervisor.screen.say(message)
     return code
 

@@ -22,7 +22,7 @@ _PR_SET_PDEATHSIG = 1
 
 class Supervisor:
     def __init__(self, environment: dict[str, str], saves: bool) -> None:
-        """`saves` is whether the ranks are sure to listen for a stop signal before long."""
+        """`saves` is whether the ranks listen for stop signals from the time that they join."""
         self._environment, self._saves = environment | {SUPERVISED: "1"}, saves
         self._limit = stuck_seconds()
         self._signals: list[int] = []
@@ -82,7 +82,7 @@ class Supervisor:
         is_announced = is_forwarded = False
         while process.poll() is None:
             _pump(pipes, relays)
-            is_listening = "listening" in self._notes
+            is_listening = ("joined" if self._saves else "listening") in self._notes
             if self._signals.count(signal.SIGINT) > 1:
                 return _ABORTED
             if self.is_stopping and not is_listening and not self._saves:

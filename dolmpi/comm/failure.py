@@ -15,8 +15,8 @@ from dolmpi.errors import InputError
 CRASHED, BAD_INPUT, INTERRUPTED, STUCK = 1, 2, 4, 5  # exit codes
 
 
-class Shared(BaseException):
-    """Every rank is raising this, so none is left waiting."""
+class Stopped(BaseException):
+    """A signal stopped a run, which is saved and has said so."""
 
 
 def end_job(error: BaseException) -> NoReturn:
@@ -27,8 +27,8 @@ def end_job(error: BaseException) -> NoReturn:
         time.sleep((4 if isinstance(error, InputError) else 1) + 0.2 * min(rank, 10))
     if isinstance(error, InputError):
         abort(f"dolmpi: {error}\n", BAD_INPUT)
-    if isinstance(error, KeyboardInterrupt):
-        abort("", INTERRUPTED if isinstance(error, Shared) else 130)
+    if isinstance(error, Stopped | KeyboardInterrupt):
+        abort("", INTERRUPTED if isinstance(error, Stopped) else 130)
     trace = "".join(traceback.format_exception(error))
     abort(f"{trace}dolmpi: rank {rank} failed, so the job ends\n", CRASHED)
 

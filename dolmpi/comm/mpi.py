@@ -10,7 +10,7 @@ from mpi4py import MPI
 from mpi4py.util import pkl5
 
 from dolmpi.comm.environment import one_thread
-from dolmpi.comm.failure import Shared, end_job
+from dolmpi.comm.failure import end_job
 from dolmpi.comm.supervision import stuck_seconds, tell
 from dolmpi.comm.world import World
 from dolmpi.errors import InputError
@@ -18,7 +18,7 @@ from dolmpi.errors import InputError
 T = TypeVar("T")
 
 
-class SharedInputError(InputError, Shared):
+class SharedInputError(InputError):
     """Bad input that every rank knows of, and is raising."""
 
 
@@ -73,7 +73,7 @@ class MpiWorld(World):
         before, self._agreeing = self._agreeing, agreeing
         try:
             yield
-        except Shared:
+        except SharedInputError:
             raise
         except BaseException as error:
             end_job(error)

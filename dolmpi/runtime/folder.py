@@ -18,16 +18,17 @@ import tomli_w
 
 from dolmpi.comm.supervision import tell
 from dolmpi.errors import InputError
+from dolmpi.runtime.manifest import FORMAT_VERSION, MANIFEST, never_began, read_json, read_manifest
 from dolmpi.runtime.result import Result
 from dolmpi.runtime.run import Run
 from dolmpi.runtime.storage import LOCK, PARTIAL, locked, replacing, warn, write_text
 from dolmpi.runtime.stored_spec import needed_objects, storable
 
-FORMAT_VERSION = 1
-MANIFEST, SPEC, NETWORK = "run.json", "spec.toml", "network.npz"
+SPEC, NETWORK = "spec.toml", "network.npz"
 HISTORY, SOLUTION, MODEL = "history.csv", "solution.npz", "model.json"
 IDENTITY, CHECKPOINTS, REPORT = "identity.json", "checkpoint", "report.html"
 
+MOST_SHARE = 0.02  # of a run's time, for each kind of writing that sets its own pace
 _WRITE_SECONDS = 1.0
 _ROWS_AT_ONCE = 10_000
 
@@ -42,7 +43,7 @@ class RunFolder:
         self.changed_spec: dict[str, Any] | None = None  # what a resume makes of spec.toml
         self._manifest: dict[str, Any] = {}
         self._is_locked = self._is_complete = False
-        self._parts_written, self._revision, self._written_at = 0, 0, -math.inf
+        self._parts_written, self._revision, self._next_write = 0, 0, -math.inf
         with self._refusing():
             self._claim(create=False)
 
@@ -52,6 +53,7 @@ class RunFolder:
         with self._refusing():
             self._claim(create=True)
             self._write_manifest()
+            tell("folder", str(self.path))
             if (self.path / CHECKPOINTS).exists():
                 shutil.rmtree(self.path / CHECKPOINTS)
             for name in (HISTORY, SOLUTION, MODEL, REPORT):
@@ -78,6 +80,7 @@ class RunFolder:
                 write_text(self.path / SPEC, tomli_w.dumps(storable(self.changed_spec, self.path)))
             timeline = [entry for entry in before["timeline"] if entry[0] < run.step]
             self._mark_running(before["python_objects"], timeline)
+            tell("folder", str(self.path))
             self._write_history()
             for path in damaged:
                 path.replace(path.with_suffix(".damaged"))
@@ -85,7 +88,7 @@ class RunFolder:
                 path.unlink()
 
     def identity(self) -> dict[str, Any]:
-        return _read_json(self.path / IDENTITY)
+        return read_json(self.path / IDENTITY)
 
     def checkpoint(self, step: int) -> Path:
         return self.path / CHECKPOINTS / f"step-{step:013}.npz"
@@ -101,11 +104,11 @@ class RunFolder:
         timeline = self._manifest["timeline"]
         if not timeline or seconds >= 1.02 * timeline[-1][1]:
             timeline.append([run.step, seconds])
-        if time.monotonic() - self._written_at >= _WRITE_SECONDS:
-            self._written_at = time.monotonic()
+        if (began := time.monotonic()) >= self._next_write:
             with self.attempting("the results"):
                 self._write_history()
                 self._write_manifest()
+            self._next_write = began + max(_WRITE_SECONDS, (time.monotonic() - began) / MOST_SHARE)
 
     def finish(self, result: Result, seconds: float, waited: list[float]) -> None:
         if self._is_complete:
@@ -163,8 +166,7 @@ class RunFolder:
         if (names or create) and not self._is_locked:
             self._cleanup.enter_context(locked(path))
             self._is_locked = True
-        manifest = path / MANIFEST
-        if manifest.exists() and not self._overwrite and not _never_began(manifest):
+        if (path / MANIFEST).exists() and not self._overwrite and not never_began(path):
             raise InputError(
                 f"{path} already holds a run; choose another folder, continue it with dolmpi "
                 "resume, or replace it with --overwrite (in Python, overwrite=True)"
@@ -180,7 +182,6 @@ class RunFolder:
             "timeline": timeline,
         }
         self._write_manifest()
-        tell("folder", str(self.path))
 
     def _write_history(self, durable: bool = False) -> None:
         history, path = self._run.monitor.history, self.path / HISTORY
@@ -205,36 +206,6 @@ class RunFolder:
 
     def _write_manifest(self) -> None:
         write_text(self.path / MANIFEST, json.dumps(self._manifest))
-
-
-def read_manifest(folder: Path) -> dict[str, Any]:
-    """The run.json of a folder in a format that this version knows."""
-    if not (folder / MANIFEST).is_file():
-        reason = f"it has no {MANIFEST}" if folder.exists() else "it does not exist"
-        raise InputError(f"{folder} is not a run folder: {reason}")
-    manifest = _read_json(folder / MANIFEST)
-    if manifest.get("format_version") != FORMAT_VERSION:
-        raise InputError(
-            f"{folder} has format version {manifest.get('format_version')}, "
-            f"and this dolmpi reads version {FORMAT_VERSION}"
-        )
-    return manifest
-
-
-def _read_json(path: Path) -> dict[str, Any]:
-    try:
-        return dict(json.loads(path.read_bytes()))
-    except OSError as error:
-        raise InputError(f"cannot read {path}: {error.strerror}") from None
-    except (TypeError, ValueError):
-        raise InputError(f"{path} is damaged") from None
-
-
-def _never_began(manifest: Path) -> bool:
-    try:
-        return _read_json(manifest).get("status") == "starting"
-    except InputError:
-        return False
 
 
 def _write_rows(file: BinaryIO, columns: dict[str, np.ndarray], has_header: bool) -> None:

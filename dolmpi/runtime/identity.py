@@ -171,4 +171,6 @@ def _probe(block: Block) -> list[list[float | None]]:
             reading[:, 1] = np.einsum("ij,j->i", gradients, wave, dtype=float)
         block.restore({name: rows.copy() for name, rows in before.items()})
     repeats = np.isfinite(readings[0]) & (readings[0] == readings[1])
-    return np.where(repeats, readings[0].astype(object), None).tolist()  # type: ignore[call-overload]
+    kept = readings[0].astype(object)
+    kept[~repeats] = None
+    return kept.tolist()

@@ -8,13 +8,12 @@ from typing import Any
 
 from dolmpi.errors import InputError
 from dolmpi.runtime import checkpoint, identity
-from dolmpi.runtime.folder import RunFolder
+from dolmpi.runtime.folder import MOST_SHARE, RunFolder
 from dolmpi.runtime.result import Status
 from dolmpi.runtime.run import Run
 from dolmpi.runtime.storage import warn
 
 _EVERY_SECONDS = 60.0
-_MOST_SHARE = 0.02  # of a run's time that checkpoints take, unless the user sets their pace
 
 
 class Keeper:
@@ -34,7 +33,8 @@ class Keeper:
     def resume(self) -> Status | None:
         """Restore the last good checkpoint, if there is one. A status if no step is left."""
         run, folder, settings = self._run, self._folder, self._run.spec.settings
-        path, facts, damaged = None, None, []
+        path, facts = None, None
+        damaged: list[Path] = []
         if folder:
             saved = folder.identity()
             identity.refuse_change(saved, self._identity, run.spec, folder.path)
@@ -68,7 +68,7 @@ class Keeper:
     def is_due(self) -> bool:
         """On rank 0, and not collective."""
         every = self._run.spec.checkpoint.every_seconds
-        every = max(_EVERY_SECONDS, self._cost / _MOST_SHARE) if every is None else every
+        every = max(_EVERY_SECONDS, self._cost / MOST_SHARE) if every is None else every
         return time.monotonic() - self._saved_at >= every
 
     def save(self, seconds: float, status: Status | None = None) -> None:

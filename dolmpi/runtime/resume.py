@@ -11,8 +11,9 @@ from dolmpi.algorithms import Algorithm
 from dolmpi.comm.world import World, join
 from dolmpi.errors import InputError
 from dolmpi.problems.base import Problem
-from dolmpi.runtime.folder import SPEC, RunFolder, read_manifest
+from dolmpi.runtime.folder import SPEC, RunFolder
 from dolmpi.runtime.loop import Callback, Outputs, execute
+from dolmpi.runtime.manifest import read_manifest
 from dolmpi.runtime.result import Result
 from dolmpi.runtime.signals import pass_on
 from dolmpi.runtime.solve import check_kind, summarised
@@ -21,6 +22,7 @@ from dolmpi.runtime.specfile import changed, read_spec
 from dolmpi.runtime.stored_spec import with_arrays
 
 _CHOSEN = ("mu_x", "mu_y", "schedule", "horizon")
+_CHOSEN_WITH_STEPS = ("tracking", "exact_diffusion")
 
 
 def resume(
@@ -105,4 +107,6 @@ def _with_chosen_steps(algorithm: Algorithm, table: Table) -> Algorithm:
     """What the user left open is as the first job chose it."""
     saved = table.get("algorithm", {})
     chosen = {key: saved.get(key) for key in _CHOSEN if getattr(algorithm, key) is None}
+    if algorithm.mu_x is None and algorithm.mu_y is None:
+        chosen |= {key: True for key in _CHOSEN_WITH_STEPS if saved.get(key)}
     return dataclasses.replace(algorithm, **chosen)

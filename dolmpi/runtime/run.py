@@ -24,12 +24,7 @@ def prepare(spec: Spec, world: World) -> tuple[Spec, Block]:
     """Collective: load the problem, and fill in everything that the spec leaves to be chosen."""
     network, settings = spec.network, spec.settings
     if world.size > 1:
-        in_memory = [
-            f"problem.{key}"  # such data may be there on the ranks that read it and no others
-            for key in ("data", "test")
-            if not isinstance(getattr(spec.problem, key, None), Path)
-        ]
-        identity.refuse_disagreement(world, identity.spec_facts(spec, in_memory))
+        identity.refuse_disagreement(world, identity.spec_facts(spec))
     if world.size > network.agents:
         raise InputError(
             f"there are more ranks ({world.size}) than agents ({network.agents}); "
@@ -39,7 +34,7 @@ def prepare(spec: Spec, world: World) -> tuple[Spec, Block]:
     if world.size > 1:
         identity.refuse_disagreement(world, identity.dimensions(block))
     network = spec.algorithm.runs_on(network, block.sets)
-    algorithm = step_sizes.complete(spec.algorithm, block, network, settings.steps)
+    algorithm = step_sizes.complete(spec.algorithm, block, network, settings.steps, settings.tol)
     options = monitor.complete(spec.monitor, block, settings.steps)
     return dataclasses.replace(spec, algorithm=algorithm, monitor=options), block
 

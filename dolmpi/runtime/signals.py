@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, Any
 
-from dolmpi.comm.failure import INTERRUPTED, Shared
+from dolmpi.comm.failure import INTERRUPTED, Stopped
 
 if TYPE_CHECKING:
     from dolmpi.runtime.result import Result
@@ -15,13 +15,13 @@ if TYPE_CHECKING:
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1)
 
 
-class Interrupted(Shared, KeyboardInterrupt):
+class Interrupted(Stopped, KeyboardInterrupt):
     """Ctrl-C stopped the run, which is saved."""
 
     result: "Result"
 
 
-class Terminated(Shared, SystemExit):
+class Terminated(Stopped, SystemExit):
     """TERM or USR1 stopped the run, which is saved."""
 
     result: "Result"
@@ -71,3 +71,12 @@ def pass_on(result: "Result") -> "Result":
     stop = Interrupted() if result.signal == signal.SIGINT else Terminated(INTERRUPTED)
     stop.result = result
     raise stop
+
+
+def _let_workers_end() -> None:
+    """A forked worker inherits the listener, and its pool would wait for ever after a TERM."""
+    if isinstance(signal.getsignal(signal.SIGTERM), Listener):
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+
+
+os.register_at_fork(after_in_child=_let_workers_end)

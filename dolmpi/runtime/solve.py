@@ -12,12 +12,13 @@ from dolmpi.errors import InputError
 from dolmpi.network import Network
 from dolmpi.problems.base import Problem
 from dolmpi.runtime.display import summary
-from dolmpi.runtime.folder import read_manifest
 from dolmpi.runtime.loop import Callback, Outputs, execute
+from dolmpi.runtime.manifest import read_manifest
 from dolmpi.runtime.result import Result
 from dolmpi.runtime.signals import pass_on
 from dolmpi.runtime.spec import CheckpointOptions, MonitorOptions, Settings, Spec
 from dolmpi.runtime.specfile import changed, read_spec
+from dolmpi.runtime.stored_spec import with_arrays
 
 Folder = str | os.PathLike[str] | None
 
@@ -85,7 +86,8 @@ def run(
 
 def load_spec(path: Path, changes: Mapping[str, Any], world: World) -> Spec:
     """Collective."""
-    return Spec.from_table(changed(read_spec(path), changes), path.parent, world)
+    table = with_arrays(changed(read_spec(path), changes), path.parent)
+    return Spec.from_table(table, path.parent, world)
 
 
 def check_kind(given: object, base: type, call: str) -> None:

@@ -1,0 +1,54 @@
+"""What counts as stuck. The tests turn the clock by hand."""
+
+import threading
+from contextlib import contextmanager, nullcontext
+
+import pytest
+
+from dolmpi.comm.supervision import STUCK_SECONDS, stuck_seconds
+from dolmpi.comm.vigil import Vigil, stepping
+from dolmpi.errors import InputError
+
+
+@contextmanager
+def held(clock):
+    """A vigil with a limit of 5 over a thread that stays in one call."""
+    vigils, ready, release = [], threading.Event(), threading.Event()
+
+    def gradient():
+        with stepping(clock) if clock else nullcontext():
+            vigils.append(Vigil(5))
+            ready.set()
+            release.wait()
+
+    thread = threading.Thread(target=gradient)
+    thread.start()
+    ready.wait()
+    try:
+        yield vigils[0]
+    finally:
+        release.set()
+        thread.join()
+
+
+@pytest.mark.parametrize(
+    ("is_stepping", "computes", "seconds"),
+    [(True, False, 5), (True, True, 50), (False, False, 50), (False, True, None)],
+)
+def test_how_long_one_call_may_take(is_stepping, computes, seconds):
+    with held([0] if is_stepping else None) as vigil:
+        assert next((at for at in range(200) if vigil.complaint(1, computes)), None) == seconds
+
+
+def test_a_rank_that_takes_steps_is_not_stuck():
+    with held(clock := [0]) as vigil:
+        for second in range(200):
+            clock[0] = second // 4
+            assert vigil.complaint(1, has_computed=False) is None
+
+
+@pytest.mark.parametrize("text", ["5m", "-1", "nan", "0.1"])
+def test_a_bad_limit_is_refused(text, monkeypatch):
+    monkeypatch.setenv(STUCK_SECONDS, text)
+    with pytest.raises(InputError, match=STUCK_SECONDS):
+        stuck_seconds()
