@@ -53,7 +53,8 @@ class TorchBlock(Block):
             for agent in self._agents:
                 agent.buffers = model.buffers.read()
             starts = np.broadcast_to(start, (len(site.hosted), len(start)))
-            super().__init__(problem, site, *np.hsplit(starts, parameters.sizes[:1]), rows)
+            x0, y0 = np.hsplit(starts, parameters.sizes[:1])
+            super().__init__(problem, site, x0, y0, rows)
         # By hosted agent and loss: the running mean, and how many batches it has seen.
         self._losses = np.zeros((len(site.hosted), 1 + bool(problem.maximiser_loss), 2))
         sizes = (f"{parameters.sizes[side]:,} in the {PLAYERS[side]}" for side in self._players)
@@ -177,7 +178,7 @@ class TorchBlock(Block):
     def _checked(self, facts: Sequence[tuple[float | None, list[bool]]]) -> np.ndarray | None:
         """Every agent's rows, from what `_meet` found on all ranks."""
         rows, reached = zip(*facts, strict=True)
-        for side in np.flatnonzero(~np.any(reached, axis=0)):
+        for side in np.flatnonzero(~np.any(reached, axis=0)).tolist():
             raise InputError(
                 f"{LOSSES[self._passes([side])[0].loss]} has no gradient for the {PLAYERS[side]}; "
                 "look for .detach(), torch.no_grad() or a copy of the module in it"

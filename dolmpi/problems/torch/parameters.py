@@ -12,7 +12,10 @@ from dolmpi.errors import InputError, listed
 
 PLAYERS = "minimiser", "maximiser"
 
-_DTYPES = {torch.float32: np.dtype(np.float32), torch.float64: np.dtype(np.float64)}
+_DTYPES: dict[torch.dtype, np.dtype] = {
+    torch.float32: np.dtype("f4"),
+    torch.float64: np.dtype("f8"),
+}
 _ALIGNMENT = 64  # bytes
 
 

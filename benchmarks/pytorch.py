@@ -1,0 +1,137 @@
+"""A model of 10 million parameters on 2 ranks, beside DistributedDataParallel on gloo.
+
+Both make the same forward and backward passes. The time outside the gradients is a step's time
+less that of those passes in plain torch, with no exchange and no update.
+"""
+
+import json
+import os
+import sys
+import tempfile
+import time
+
+from harness import in_turn, installed, is_quick, print_table, python
+
+RANKS, LAYERS, BATCH, MU = 2, 5, 32, 1e-4  # layers for each player
+METHODS = {  # the name, and gradient calls a step
+    "dol": ("DOL", 2),
+    "dgda": ("descent-ascent (DDP: SGD)", 1),
+    "adam": ("optimistic Adam (DDP: fused Adam)", 1),
+}
+
+
+def main():
+    width, steps, repeats = (100, 10, 1) if is_quick(__doc__) else (1000, 100, 3)
+    if not installed("torch"):
+        print("PyTorch is not installed")
+        return
+    found = in_turn({"all": python(RANKS, "pytorch.py", "--worker", width, steps)}, repeats)["all"]
+    rows = []
+    for method, (name, calls) in METHODS.items():
+        ours, theirs = found[f"dolmpi {method}"], found[f"ddp {method}"]
+        gradients = calls * found["gradient"]
+        rows.append(
+            {
+                "method": name,
+                "gradients, ms": gradients,
+                "dolmpi step, ms": ours,
+                "DDP step, ms": theirs,
+                "dolmpi outside, ms": ours - gradients,
+                "DDP outside, ms": theirs - gradients,
+                "outside, dolmpi / DDP": (ours - gradients) / (theirs - gradients),
+            }
+        )
+    print(f"{2 * LAYERS * width * (width + 1):,} float32 parameters, batches of {BATCH}\n")
+    print_table(rows)
+
+
+def make_model(width):
+    from torch import nn
+
+    def player():
+        pairs = ((nn.Linear(width, width), nn.Tanh()) for _ in range(LAYERS))
+        return nn.Sequential(*(layer for pair in pairs for layer in pair))
+
+    return nn.Sequential(player(), player())
+
+
+def dolmpi_seconds(method, model, batch, steps):
+    """The monitor is included."""
+    import dolmpi as dm
+
+    algorithm = {"dol": dm.DOL, "dgda": dm.DGDA, "adam": dm.OptimisticAdam}[method](MU)
+    problem = dm.Torch(*model, lambda b: model(b).mean(), lambda k: [batch], shared_batch=True)
+    return dm.solve(problem, algorithm, steps=steps, verbose=False).seconds_per_step
+
+
+def ddp_step(method, model, batch):
+    """One all-reduce a step, with updates in place."""
+    import torch
+
+    ddp = torch.nn.parallel.DistributedDataParallel(model, gradient_as_bucket_view=True)
+    groups = [{"params": list(own.parameters()), "maximize": own is model[1]} for own in model]
+    optimiser = (torch.optim.Adam if method == "adam" else torch.optim.SGD)(groups, MU, fused=True)
+
+    def single_call():
+        optimiser.zero_grad()
+        ddp(batch).mean().backward()
+        optimiser.step()
+
+    parameters = [(p, -MU if g["maximize"] else MU) for g in groups for p in g["params"]]
+    others = [p.detach().clone() for p, _ in parameters]
+
+    def swap():
+        for at, (p, _) in enumerate(parameters):
+            p.data, others[at] = others[at], p.data
+
+    def dol():
+        optimiser.zero_grad()
+        swap()
+        with ddp.no_sync():
+            (-ddp(batch).mean()).backward()
+        swap()
+        (2 * ddp(batch).mean()).backward()
+        for (p, mu), following in zip(parameters, others, strict=True):
+            torch.add(p.data, p.grad, alpha=-mu, out=following)
+        swap()
+
+    return dol if method == "dol" else single_call
+
+
+def worker(width, steps):
+    import torch
+    from mpi4py.MPI import COMM_WORLD as world
+
+    def seconds(step):
+        for _ in range(3):
+            step()
+        world.Barrier()
+        began = time.perf_counter()
+        for _ in range(max(steps // 3, 1)):
+            step()
+        world.Barrier()
+        return (time.perf_counter() - began) / max(steps // 3, 1)
+
+    def gradient():
+        model.zero_grad()
+        model(batch).mean().backward()
+
+    torch.set_num_threads(1)
+    model, batch = make_model(width), torch.randn(BATCH, width)
+    found = {"gradient": seconds(gradient)}
+    for method in METHODS:
+        found[f"dolmpi {method}"] = dolmpi_seconds(method, make_model(width), batch, steps)
+    os.environ["GLOO_SOCKET_IFNAME"] = "lo0" if sys.platform == "darwin" else "lo"
+    with tempfile.TemporaryDirectory() as folder:
+        store = f"file://{world.bcast(folder)}/store"
+        torch.distributed.init_process_group("gloo", store, rank=world.rank, world_size=world.size)
+        for method in METHODS:
+            found[f"ddp {method}"] = seconds(ddp_step(method, make_model(width), batch))
+        torch.distributed.destroy_process_group()
+        world.Barrier()
+    if world.rank == 0:
+        print(json.dumps({name: 1e3 * value for name, value in found.items()}))
+
+
+if __name__ == "__main__":
+    worker(*map(int, sys.argv[2:])) if "--worker" in sys.argv else main()
