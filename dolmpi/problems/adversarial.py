@@ -12,8 +12,10 @@ from dolmpi.engine.machine import Query
 from dolmpi.errors import InputError
 from dolmpi.options import option
 from dolmpi.problems.base import Block
+from dolmpi.problems.decorrelation import decorrelate_features
 from dolmpi.problems.site import Site
 from dolmpi.problems.tabular import (
+    LOGISTIC_BEND,
     TabularBlock,
     TabularProblem,
     add_slope,
@@ -65,6 +67,7 @@ class Adversarial(TabularProblem):
 
 class _Data(NamedTuple):
     train: Shard
+    stretch: np.ndarray  # of each weight: 1, or the length of its column of the basis
     loss: int
     l2: float
     intercept: bool
@@ -86,13 +89,13 @@ def _slopes(loss: int, score: float, label: float, harm: float) -> tuple[float, 
 
 @compiled
 def _gradients(query: Query, data: _Data) -> None:
-    features, target = data.train.features, data.train.target
+    features, target, stretch = data.train.features, data.train.target, data.stretch
     width, size_x = features.width, features.width + data.intercept
     for agent in range(len(query.points)):
         z, out = query.points[agent], query.out[agent]
         y, out_y, harm = z[size_x:], out[size_x:], 0.0
         for at in range(width):
-            harm += z[at] * y[at]
+            harm += stretch[at] * z[at] * y[at]
         for draw in range(2):
             serves_x, serves_y = served_players(query, draw, data.batch)
             if not (serves_x or serves_y):
@@ -109,10 +112,10 @@ def _gradients(query: Query, data: _Data) -> None:
                     add_slope(features, row, by_score / batch.size, out, data.intercept)
             if serves_x:
                 for at in range(width):
-                    out[at] += pull * y[at] + data.l2 * z[at]
+                    out[at] += stretch[at] * (pull * y[at] + data.l2 * stretch[at] * z[at])
             if serves_y:
                 for at in range(width):
-                    out_y[at] = pull * z[at] - (data.loss == _CAUCHY) * y[at]
+                    out_y[at] = pull * stretch[at] * z[at] - (data.loss == _CAUCHY) * y[at]
 
 
 class AdversarialBlock(TabularBlock):
@@ -128,12 +131,18 @@ class AdversarialBlock(TabularBlock):
         reach = {"l2": Ball(radius), "linf": Box(-radius, radius)}.get(problem.attack)
         x0 = np.zeros(width + self.intercept)
         super().__init__(problem, site, dataset, x0, np.zeros(width), (None, reach))
-        self.data = _Data(dataset.train, loss, problem.l2, self.intercept, self.batch)
+        stretch = np.ones(width)
+        if problem.attack == "l2" and problem.may_change_variables:  # a ball can be rotated
+            self.basis = decorrelate_features(site.world, dataset, radius**2 + problem.l2)
+        if self.basis is not None:
+            stretch[: len(self.basis)] = np.sqrt(np.square(self.basis).sum(axis=0))
+        self.data = _Data(dataset.train, stretch, loss, problem.l2, self.intercept, self.batch)
         self.evaluation_cost = self.cost_of(passes=6 if is_shared else 2)
 
     def evaluate(self, centroid: np.ndarray) -> dict[str, float]:
         """Against the strongest attack on x, whatever the present y."""
-        w, metrics = centroid[: self.data.train.features.width], {}
+        metrics: dict[str, float] = {}
+        w = self.data.stretch * centroid[: len(self.data.stretch)]
         norm = np.abs(w).sum() if self.problem.attack == "linf" else np.sqrt(np.square(w).sum())
         for prefix, shard in self.shards().items():
             scores = self.scores(shard, centroid)
@@ -187,14 +196,21 @@ class AdversarialBlock(TabularBlock):
             t += ((moved * damping).mean() - t) / max(bend, 1e-3)
         return {"primal": max(value(start), value(t)), "loss": value(0.0)}
 
+    def split(self, z: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        x, y = super().split(z)
+        return x, self.from_basis(y / np.where(self.data.stretch > 0, self.data.stretch, 1.0))
+
     def curvatures(self) -> np.ndarray:
         """An attacked row is longer by up to |y|. The players are coupled by the loss's slope."""
         problem, width = self.problem, self.data.train.features.width
-        attack = problem.radius**2 * (width if problem.attack == "linf" else 1)
-        bend = 0.25 if self.data.loss == _LOGISTIC else 1.0
-        of_x = bend * (np.sqrt(self.row_curvatures()) + math.sqrt(attack)) ** 2 + problem.l2
+        stretch = self.data.stretch.max() ** 2
+        attack = stretch * problem.radius**2 * (width if problem.attack == "linf" else 1)
+        bend = LOGISTIC_BEND if self.data.loss == _LOGISTIC else 1.0
+        of_x = (
+            bend * (np.sqrt(self.row_curvatures()) + math.sqrt(attack)) ** 2 + stretch * problem.l2
+        )
         # Labels in their own units make the slope, and w, that much larger.
         square = np.add.reduceat(self.data.train.target**2, self.data.train.bounds[:-1])
         square /= np.diff(self.data.train.bounds)
         coupling = {_LOGISTIC: 0.25, _SQUARE: square, _CAUCHY: 0.5}[self.data.loss]
-        return np.column_stack([of_x, coupling / of_x + 2 * (self.data.loss == _CAUCHY)])
+        return np.column_stack([of_x, stretch * coupling / of_x + 2 * (self.data.loss == _CAUCHY)])

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dolmpi.compiled import compiled
+from dolmpi.compiled import compiled, inlined
 from dolmpi.data.dataset import Shard, load
 from dolmpi.engine.machine import Query
 from dolmpi.options import option
@@ -58,6 +58,14 @@ class _Data(NamedTuple):
     batch: int
 
 
+@inlined(fastmath={"reassoc"})
+def _square(vector: np.ndarray) -> float:
+    total = 0.0
+    for at in range(len(vector)):
+        total += vector[at] * vector[at]
+    return total
+
+
 @compiled
 def _gradients(query: Query, data: _Data) -> None:
     features, target = data.train.features, data.train.target
@@ -69,11 +77,12 @@ def _gradients(query: Query, data: _Data) -> None:
             out[:size_x] = 0.0
             for at in range(features.width):
                 out[at] = 2 * _SHARPNESS * data.lam * z[at] / (1 + _SHARPNESS * z[at] ** 2) ** 2
+        level = 0.0
         if query.wants_y:
-            # Only a loss's distance from log 2 is sampled: the same mean, with far less noise.
-            y, out_y = z[size_x:], out[size_x:]
-            for at in range(len(y)):
-                out_y[at] = _FIRST_LOSS - data.penalty * (y[at] - uniform_weight)
+            # Near the solution, y's gradient is close to this level wherever y is positive. Only
+            # the distance from it is sampled: the same pooled mean, with far less noise.
+            level = _FIRST_LOSS - data.penalty * (_square(z[size_x:]) - uniform_weight)
+            out[size_x:] = level
         for draw in range(2):
             serves_x, serves_y = served_players(query, draw, data.batch)
             if not (serves_x or serves_y):
@@ -83,11 +92,13 @@ def _gradients(query: Query, data: _Data) -> None:
             for place in range(batch.size):
                 row = batch_row(batch, place)
                 margin = target[row] * row_score(features, row, z, data.intercept)
+                weight = z[data.first_dual + row]
                 if serves_x:
-                    slope = share * z[data.first_dual + row] * target[row] * logistic_slope(margin)
+                    slope = share * weight * target[row] * logistic_slope(margin)
                     add_slope(features, row, slope, out, data.intercept)
                 if serves_y:
-                    out[data.first_dual + row] += share * (logistic_loss(margin) - _FIRST_LOSS)
+                    gain = logistic_loss(margin) - data.penalty * (weight - uniform_weight)
+                    out[data.first_dual + row] += share * (gain - level)
 
 
 class PerSampleLogisticBlock(TabularBlock):
@@ -130,9 +141,17 @@ class PerSampleLogisticBlock(TabularBlock):
     def curvatures(self) -> np.ndarray:
         """x feels the curvature of the primal, in which y's reply multiplies the loss's own by
         n / penalty. A sampled row's weight moves n / batch times as far as an exact one's."""
-        data = self.data
-        of_loss = self.row_curvatures(0.25) * data.factors / self.rows
-        of_x = of_loss * (1 + self.rows / data.penalty) + 2 * _SHARPNESS * data.lam
-        visits = np.minimum(self.batch or np.inf, np.diff(data.train.bounds))
-        of_y = data.penalty * np.maximum(data.factors / visits / self.site.agents / 3, 1)
-        return np.column_stack([of_x, of_y])
+        data, rows = self.data, np.diff(self.data.train.bounds)
+        of_loss, reply = (
+            self.row_curvatures(0.25) * data.factors / self.rows,
+            self.rows / data.penalty,
+        )
+        delay, caution = data.factors / rows, 1.0
+        if self.noisy:
+            # Where a row is rarely drawn, neighbours dilute one visit before the next.
+            visits = np.minimum(self.batch, rows)
+            delay = data.factors / visits / np.minimum(np.sqrt(rows / visits) / 3, self.site.agents)
+            # Batches get noisier as y gathers on the hardest rows, and x must not outrun y.
+            caution = np.maximum(3, np.minimum(delay / 10, reply))
+        of_x = of_loss * (1 + caution * reply) + 2 * _SHARPNESS * data.lam
+        return np.column_stack([of_x, data.penalty * delay])

@@ -14,6 +14,7 @@ from dolmpi.problems.base import Block, check_block_size
 from dolmpi.problems.decorrelation import decorrelate_features
 from dolmpi.problems.site import Site
 from dolmpi.problems.tabular import (
+    LOGISTIC_BEND,
     TabularBlock,
     TabularProblem,
     add_slope,
@@ -24,6 +25,8 @@ from dolmpi.problems.tabular import (
     served_players,
 )
 from dolmpi.sets import Simplex
+
+_BELOW_ONE = 1 - 2.0**-52
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -62,9 +65,11 @@ class _Data(NamedTuple):
 
 
 @inlined
-def _draw_row(strata: _Strata, agent: int, key: np.uint64, place: int) -> int:
+def _draw_row(strata: _Strata, agent: int, key: np.uint64, place: int, count: int) -> int:
+    """Each place draws from its own slice of the shares, which steadies the mix of groups."""
     shares = strata.shares[agent]
-    level, low, high = uniform(key, 2 * place) * shares[-1], 0, len(shares) - 1
+    level = min((place + uniform(key, 2 * place)) / count, _BELOW_ONE) * shares[-1]
+    low, high = 0, len(shares) - 1
     while low < high:
         middle = (low + high) // 2
         low, high = (low, middle) if shares[middle] > level else (middle + 1, high)
@@ -94,7 +99,9 @@ def _gradients(query: Query, data: _Data) -> None:
             key, drawn = sample_key(query, agent, draw), data.strata.shares[agent, -1] / count
             for place in range(count):
                 row = (
-                    bounds[agent] + place if is_whole else _draw_row(data.strata, agent, key, place)
+                    bounds[agent] + place
+                    if is_whole
+                    else _draw_row(data.strata, agent, key, place, count)
                 )
                 share = (1 / data.sizes[groups[row]] if is_whole else drawn) / data.weights[agent]
                 margin = target[row] * row_score(features, row, z, data.intercept)
@@ -153,22 +160,19 @@ class RobustLogisticBlock(TabularBlock):
         return metrics | super().evaluate(centroid)
 
     def curvatures(self) -> np.ndarray:
-        """x's at the uniform y, with room for y to lean. y's steps are in units of the loss."""
+        """x's at the uniform y. Only x's curvature damps the game, so y must be the slower."""
         data, groups = self.data, len(self.names)
         rows = np.diff(data.train.bounds) / data.weights
         per_row = rows[owners(data.train)] / data.sizes[data.train.groups] / groups
         shares = data.strata.shares[:, -1] / data.weights / groups
-        mean, _ = self.row_spectra(per_row / 4)
-        _, single = self.row_spectra(1 / 4)
-        of_x = LEAN * (mean + shares * single / (self.batch or np.inf)) + data.ridge.max()
-        of_y = CY * (1 + NY * shares * groups / (self.batch or np.inf))
+        mean, _ = self.row_spectra(LOGISTIC_BEND * per_row)
+        _, single = self.row_spectra(LOGISTIC_BEND)
+        of_x = mean + shares * single / (self.batch or np.inf) + data.ridge.max()
+        of_y = 3 * (1 + shares * groups / (self.batch or np.inf))
         return np.column_stack([of_x, of_y])
 
     def model(self) -> dict[str, Any]:
         return super().model() | {"groups": self.names}
-
-
-LEAN, CY, NY = 1.0, 1.0, 1.0
 
 
 def _stratify(train: Shard, sizes: np.ndarray) -> _Strata:

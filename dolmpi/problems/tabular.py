@@ -15,6 +15,10 @@ from dolmpi.options import option
 from dolmpi.problems.base import Block, Problem, Sets
 from dolmpi.problems.site import Site
 
+# The logistic loss bends by 1/4 at a margin of zero, and by about this at a trained model's.
+# Steps from it are stable even at the start, since descent tolerates twice what rotation does.
+LOGISTIC_BEND = 0.14
+
 _PREFETCHED_ROWS = 128
 _MEASURED_ROWS, _ITERATIONS = 4096, 10  # of the power iteration, for each agent
 
@@ -97,9 +101,12 @@ class TabularBlock(Block):
 
     def split(self, z: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         x, y = super().split(z)
-        if self.basis is not None:
-            x = np.append(np.einsum("ij,j", self.basis, x[: len(self.basis)]), x[len(self.basis) :])
-        return x, y
+        return self.from_basis(x), y
+
+    def from_basis(self, x: np.ndarray) -> np.ndarray:
+        if self.basis is None:
+            return x
+        return np.append(np.einsum("ij,j", self.basis, x[: len(self.basis)]), x[len(self.basis) :])
 
     def fingerprints(self) -> list[str]:
         return self.dataset.digests

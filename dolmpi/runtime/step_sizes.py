@@ -1,18 +1,20 @@
 """Choosing stable step sizes from the problem's curvature and the network."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from dolmpi.algorithms import DOL, Algorithm, OptimisticAdam
-from dolmpi.engine.machine import FRESH, REPEATED
 from dolmpi.errors import InputError
 from dolmpi.network import Network
 from dolmpi.problems.base import Block
+from dolmpi.runtime.curvature import measure
+from dolmpi.runtime.stability import mixing_gap, stable_step
 
 _ADAM_STEP = 1e-3  # Adam's steps are in the parameters' own units
 _OPEN_HORIZON = 1000
-_SAMPLES, _ITERATIONS = 3, 8
+_LONG_ENOUGH = 100  # a run's steps added up, in units of 1 / curvature
 
 
 def complete(
@@ -38,62 +40,56 @@ def _choose(
 ) -> Algorithm:
     """Sampling, and agents whose data differ, each leave an error in proportion to the step.
     A correction removes the second; otherwise the step has to shrink."""
-    if algorithm.schedule is None:
-        if type(algorithm) is DOL and not block.noisy and _is_biased(algorithm, network):
-            algorithm = _corrected(algorithm, network)
-        if block.noisy or _is_biased(algorithm, network):
-            algorithm = _decaying(algorithm, steps, tol)
+    world = block.site.world
+    planned = _plan(algorithm, network, block.noisy, steps, tol) if world.rank == 0 else None
+    changes, step = world.broadcast(planned)
     if isinstance(algorithm, OptimisticAdam):
-        return replace(algorithm, mu_x=_ADAM_STEP)
-    sizes = _fraction(algorithm, network) / _curvatures(block)
-    mu_x, mu_y = (float(f"{size:.3g}") for size in sizes)
-    return replace(algorithm, mu_x=mu_x, mu_y=mu_y)
+        return replace(algorithm, **changes, mu_x=_ADAM_STEP)
+    mu_x, mu_y = (float(f"{size:.3g}") for size in step / _curvatures(block))
+    return replace(algorithm, **changes, mu_x=mu_x, mu_y=mu_y)
 
 
-def _gap(network: Network) -> float:
-    """The share of agents' disagreement that an average step removes."""
-    options = network.options
-    live = (1 - options.link_failure) * (1 - options.sleep) ** 2 / options.local_steps
-    return (1 - (1 - network.spectral_gap) ** options.gossip_rounds) * live
-
-
-def _is_biased(algorithm: Algorithm, network: Network) -> bool:
+def _plan(
+    algorithm: Algorithm, network: Network, noisy: bool, steps: int, tol: float | None
+) -> tuple[dict[str, Any], float]:
+    """The keys to set, and the step at a curvature of 1."""
+    step = stable_step(algorithm, network)
+    if algorithm.schedule:
+        return {}, step
     is_corrected = algorithm.tracking or algorithm.exact_diffusion
-    return network.agents > 1 and not is_corrected and _gap(network) < 1 - 1e-9
+    is_biased = not is_corrected and network.agents > 1 and mixing_gap(network) < 1 - 1e-9
+    changes: dict[str, Any] = {}
+    if is_biased and type(algorithm) is DOL and (name := _correction(network)):
+        corrected = stable_step(replace(algorithm, **{name: True}), network)  # type: ignore[arg-type]
+        # Is the smaller step worth it? With noise the step decays anyway, and the bias with it.
+        lasts = tol is not None or corrected * steps >= _LONG_ENOUGH
+        if corrected >= step / 2 or (lasts and not noisy):
+            changes, step, is_biased = {name: True}, corrected, False
+    if noisy or is_biased:
+        changes |= _decay(algorithm, steps, tol)
+    return changes, step
 
 
-def _corrected(algorithm: Algorithm, network: Network) -> Algorithm:
-    """With the cheapest correction that works on this network, if any does."""
+def _correction(network: Network) -> str | None:
+    """The cheapest that works on this network."""
     if network.is_balanced and not network.is_changing:
-        return replace(algorithm, exact_diffusion=True)
-    return replace(algorithm, tracking=network.is_balanced or not network.is_random)
+        return "exact_diffusion"
+    return "tracking" if network.is_balanced or not network.is_random else None
 
 
-def _decaying(algorithm: Algorithm, steps: int, tol: float | None) -> Algorithm:
+def _decay(algorithm: Algorithm, steps: int, tol: float | None) -> dict[str, Any]:
     if tol is None:
-        return replace(algorithm, schedule="cosine")
+        return {"schedule": "cosine"}
     # `steps` is then only a bound, so the decay cannot be timed by it.
     horizon = algorithm.horizon or min(max(steps // 10, 1), _OPEN_HORIZON)
-    return replace(algorithm, schedule="inverse", horizon=horizon)
-
-
-def _fraction(algorithm: Algorithm, network: Network) -> float:
-    """Of 1 / L. One optimistic agent is stable below 1 / 2. Slow mixing asks for less where agents'
-    disagreement is fed back, as by a correction, or circulates, as on an unbalanced network."""
-    if network.agents == 1:
-        return 1 / 3
-    if algorithm.tracking:
-        return min(1 / 3, _gap(network) / 2)
-    if algorithm.exact_diffusion or not network.is_balanced:
-        return np.sqrt(_gap(network)) / 3
-    return 1 / 3
+    return {"schedule": "inverse", "horizon": horizon}
 
 
 def _curvatures(block: Block) -> np.ndarray:
     """The largest that any agent's x, and y, feels once its gradient is scaled by its gain."""
     site = block.site
     own = block.curvatures()
-    own = _measure_curvatures(block) if own is None else own
+    own = measure(block) if own is None else own
     own = np.broadcast_to(own.reshape(len(own), -1), (len(own), 2))
     curvatures = np.concatenate(site.world.allgather(own)) * (block.weights / site.perron)[:, None]
     if not np.isfinite(curvatures).all():
@@ -101,37 +97,3 @@ def _curvatures(block: Block) -> np.ndarray:
         raise InputError(f"agent {agent}'s gradient is not finite near the start")
     largest = curvatures.max(axis=0)
     return np.where(largest > 0, largest, 1.0)
-
-
-def _measure_curvatures(block: Block) -> np.ndarray:
-    """Each hosted agent's Lipschitz constant near its start, by power iteration on differences of
-    gradients; the worst of a few samples. The run's own random numbers are left as they were."""
-    start, before = block.start, block.state()
-    radius = 0.1 * np.maximum(_norms(start), 1)
-    curvatures = np.zeros(len(start))
-    first = np.random.default_rng(0).standard_normal(start.shape[1])
-    for sample in range(_SAMPLES if block.noisy else 1):
-        base = block.answer(block.query(start, FRESH, sample))
-        direction = np.tile(first, (len(start), 1))
-        for _ in range(_ITERATIONS):
-            points = _feasible(block, start + radius * direction / _norms(direction))
-            direction = block.answer(block.query(points, REPEATED, sample)) - base
-            curvatures = np.maximum(curvatures, (_norms(direction) / _norms(points - start))[:, 0])
-            direction = np.where(direction.any(axis=1, keepdims=True), direction, first)
-    block.restore(before)
-    return curvatures
-
-
-def _feasible(block: Block, points: np.ndarray) -> np.ndarray:
-    for rule, columns in zip(block.sets, block.columns(), strict=True):
-        if rule:
-            nearest = rule.nearest(points[:, columns])
-            # Halfway stays inside an entropic simplex, where gradients may have logarithms.
-            points[:, columns] = (
-                (nearest + block.start[:, columns]) / 2 if rule.in_log_space else nearest
-            )
-    return points
-
-
-def _norms(rows: np.ndarray) -> np.ndarray:
-    return np.maximum(np.sqrt(np.square(rows, dtype=float).sum(axis=1, keepdims=True)), 1e-300)

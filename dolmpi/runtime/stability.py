@@ -1,0 +1,54 @@
+"""The stable step on a network, for agents whose gradients have Lipschitz constant 1."""
+
+import numpy as np
+
+from dolmpi.algorithms import Algorithm
+from dolmpi.network import Network
+
+ALONE = 1 / 3  # one optimistic agent is stable below 1 / 2
+_MOST_ANALYSED = 300  # agents
+_FIELDS = np.exp(1j * np.pi * np.linspace(-0.5, 0.5, 5))  # from pure descent to pure rotation
+
+
+def mixing_gap(network: Network) -> float:
+    """The share of agents' disagreement that an average step removes."""
+    return (1 - (1 - network.spectral_gap) ** network.options.gossip_rounds) * _live(network)
+
+
+def stable_step(algorithm: Algorithm, network: Network) -> float:
+    """Disagreement that flips or circulates, as on a bipartite or a directed graph, can be
+    amplified by a step, above all when tracking feeds it back."""
+    if network.agents == 1:
+        return ALONE
+    gap = mixing_gap(network)
+    is_corrected = algorithm.tracking or algorithm.exact_diffusion
+    # A correction leaves each agent to its own field until the others' pull arrives.
+    most = min(ALONE, np.sqrt(gap)) if is_corrected else ALONE
+    if algorithm.exact_diffusion:  # it combines by (I + W) / 2, which neither flips nor circulates
+        return most
+    if network.agents > _MOST_ANALYSED or len(network.turns) > 1:
+        return min(most, gap**1.5 / 3 if algorithm.tracking else np.sqrt(gap) / 3)
+    modes = np.linalg.eigvals(network.A).round(9) ** network.options.gossip_rounds
+    step = 1.5 * ALONE
+    while step > 1e-9 and _growth(np.unique(modes), step, algorithm.tracking) > 1 + 1e-9:
+        step *= 0.8
+    return min(most, step / 1.5 * (_live(network) if algorithm.tracking else 1))
+
+
+def _live(network: Network) -> float:
+    options = network.options
+    return (1 - options.link_failure) * (1 - options.sleep) ** 2 / options.local_steps
+
+
+def _growth(modes: np.ndarray, step: float, tracking: bool) -> float:
+    """The most by which a step of DOL multiplies a disturbance of alike agents, over the
+    eigenvalues w of W. Its state is (z, z_old, the tracker's lead), and F(z) = h z."""
+    w, h = np.meshgrid(modes, step * _FIELDS)
+    v = w if tracking else np.ones_like(w)  # what combining the direction does to it
+    one, zero = np.ones_like(w), np.zeros_like(w)
+    rows = [
+        [w - 2 * w * v * h, w * v * h, -w * v * tracking],
+        [one, zero, zero],
+        [2 * (v - 1) * h, (1 - v) * h, v * tracking],
+    ]
+    return abs(np.linalg.eigvals(np.moveaxis(np.array(rows), (0, 1), (-2, -1)))).max()

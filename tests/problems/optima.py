@@ -1,0 +1,99 @@
+"""Centralized solutions on the pooled rows, which share no code with the problems."""
+
+import numpy as np
+from scipy import optimize, sparse, special
+from sklearn.metrics import roc_auc_score
+
+from dolmpi.comm.world import World
+from dolmpi.data.dataset import load
+from dolmpi.data.encoding import as_matrix
+
+
+def pooled(problem, agents, intercept=False):
+    """The encoded features, the target and the groups (else the agents), in the agents' order."""
+    group = getattr(problem, "group", None)
+    dataset = load(problem, World(), agents, 0, target="auto", group=group)
+    features = sparse.csr_array(as_matrix(dataset.train.features)).toarray()
+    features = np.column_stack([features, np.ones((len(features), int(intercept)))])
+    groups = dataset.train.groups if group else np.repeat(np.arange(agents), dataset.counts)
+    return features, dataset.train.target, groups
+
+
+def auc_weights(features, target):
+    """They minimise the mean of (1 - w.(u - v))^2 over positive rows u and negative rows v."""
+    classes = features[target > 0], features[target < 0]
+    gap = classes[0].mean(axis=0) - classes[1].mean(axis=0)
+    scatter = sum(np.cov(rows.T, bias=True) for rows in classes)
+    return np.linalg.lstsq(scatter + np.outer(gap, gap), gap, rcond=1e-11)[0]
+
+
+def best_auc(features, target):
+    return roc_auc_score(target, features @ auc_weights(features, target))
+
+
+def group_losses(x, features, target, groups):
+    losses = np.logaddexp(0, -target * (features @ x))
+    return np.bincount(groups, losses) / np.bincount(groups)
+
+
+def robust_value(x, features, target, groups, l2):
+    return group_losses(x, features, target, groups).max() + l2 * x[:-1] @ x[:-1] / 2
+
+
+def robust_weights(features, target, groups, l2):
+    """By the epigraph: the least level that no group's loss exceeds."""
+    means = (groups == np.arange(groups.max() + 1)[:, None]) / np.bincount(groups)[:, None]
+
+    def jacobian(v):
+        slopes = target * special.expit(-target * (features @ v[:-1]))
+        return np.column_stack([means * slopes @ features, np.ones(len(means))])
+
+    slack = {
+        "type": "ineq",
+        "fun": lambda v: v[-1] - group_losses(v[:-1], features, target, groups),
+        "jac": jacobian,
+    }
+    return optimize.minimize(
+        lambda v: (v[-1] + l2 * v[:-2] @ v[:-2] / 2, np.append(l2 * v[:-2], [0, 1])),
+        np.append(np.zeros(features.shape[1]), 1),
+        jac=True,
+        constraints=slack,
+        method="SLSQP",
+        options={"ftol": 1e-13, "maxiter": 1000},
+    ).x[:-1]
+
+
+def attacked_loss(x, features, target, radius, dual_norm=2):
+    harm, scores = radius * np.linalg.norm(x[:-1], dual_norm), features @ x
+    if set(np.unique(target)) == {-1, 1}:
+        return np.logaddexp(0, harm - target * scores).mean()
+    return np.square(abs(scores - target) + harm).mean() / 2
+
+
+def per_sample_primal(x, features, target, lam, penalty):
+    losses, rows = np.logaddexp(0, -target * (features @ x)), len(target)
+
+    def reply(level):
+        return np.maximum(1 / rows + (losses - level) / penalty, 0)
+
+    bounds = losses.min() - penalty, losses.max() + penalty
+    y = reply(optimize.brentq(lambda level: reply(level).sum() - 1, *bounds, xtol=1e-15))
+    regulariser = (10 * x**2 / (1 + 10 * x**2)).sum()
+    return y @ losses - penalty * np.square(y - 1 / rows).sum() / 2 + lam * regulariser
+
+
+def least(function, size, *arguments):
+    """The minimum of function(x, *arguments)."""
+    return optimize.minimize(function, np.full(size, 1e-3), arguments, options={"gtol": 1e-9}).fun
+
+
+def lstd_values(states, following, rewards, discounts, ratios=1.0):
+    """Each row's value at the fixed point of the projected Bellman operator, and the MSPBE."""
+    drops = np.reshape(ratios, (-1, 1)) * (states - np.reshape(discounts, (-1, 1)) * following)
+    x = np.linalg.lstsq(states.T @ drops, states.T @ (ratios * rewards), rcond=1e-11)[0]
+
+    def mspbe(x):
+        errors = ratios * rewards - drops @ x
+        return np.square(states @ np.linalg.lstsq(states, errors, rcond=1e-9)[0]).mean()
+
+    return states @ x, mspbe
