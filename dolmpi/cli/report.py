@@ -13,6 +13,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--metric", help="what to rank by and draw (default: the problem's main metric)")
     add("--against", help="a figure's x: steps (default), gradient_calls, rounds, bytes or seconds")
     add("--by", metavar="AXIS", help="in a figure, draw the best cell for each value of this axis")
+    add("--ylim", nargs=2, type=float, metavar=("LOW", "HIGH"), help="a figure's vertical range")
 
 
 def run(args: argparse.Namespace) -> int:
@@ -23,9 +24,11 @@ def run(args: argparse.Namespace) -> int:
         if world.rank == 0:
             study = read_study(args.folder)
             paths = [write_page(study, args.metric)]
-            if args.figures or args.against or args.by:
+            if args.figures or args.against or args.by or args.ylim:
                 from dolmpi.report.curves import write_figure
 
-                paths += write_figure(study, args.metric, args.against or "step", args.by)
+                paths += write_figure(
+                    study, args.metric, args.against or "step", args.by, args.ylim
+                )
             print(*paths, sep="\n")
     return 0

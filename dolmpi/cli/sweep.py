@@ -51,8 +51,8 @@ def resume(args: argparse.Namespace) -> int:
     if args.steps is not None or args.set:
         with join():
             raise InputError(f"{args.folder} holds a sweep, which --steps and --set cannot change")
-    own = {"spec": args.folder, "grid": [], "trials": None, "out": None, "overwrite": False}
-    return run(argparse.Namespace(**vars(args) | own))
+    vars(args).update(spec=args.folder, grid=[], trials=None, out=None, overwrite=False)
+    return run(args)
 
 
 def _work(args: argparse.Namespace, world: World) -> "SweepResult":

@@ -15,9 +15,9 @@ function add(parent, tag, attributes = {}, text = "") {
 }
 
 function format(value, digits = 4) {
-  if (!isFinite(value)) return "diverged";
+  if (!isFinite(value)) return "";
   const size = Math.abs(value), rounded = Number(value.toPrecision(digits));
-  if (size && (size < 1e-3 || size >= 1e6)) return rounded.toExponential().replace("+", "");
+  if (size && (size < 1e-4 || size >= 1e6)) return rounded.toExponential().replace("+", "");
   return rounded.toLocaleString("en", { maximumSignificantDigits: digits });
 }
 

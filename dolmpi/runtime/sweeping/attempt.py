@@ -79,7 +79,8 @@ class Attempt:
         """So far, if it has not ended."""
         spec, history = self.run.spec, self.run.monitor.history
         columns = history.columns()
-        columns["seconds"] = np.interp(columns["step"], *zip(*self._timeline, strict=True))
+        steps, seconds = np.transpose(self._timeline)
+        columns["seconds"] = np.interp(columns["step"], steps, seconds)
         settings: dict[str, Any] = {"seed": spec.settings.seed}
         settings |= {"mu_x": spec.algorithm.mu_x, "mu_y": spec.algorithm.mu_y}
         status = str(self.status or "unfinished")

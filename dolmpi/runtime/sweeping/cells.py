@@ -15,7 +15,7 @@ from dolmpi.errors import InputError
 from dolmpi.runtime.spec import Spec, Table
 from dolmpi.runtime.sweeping.grid import PARTS, Point
 
-_STAND_INS = {"problem": {"kind": "bilinear"}, "algorithm": {}, "network": {"agents": 1}}
+_STAND_INS: Table = {"problem": {"kind": "bilinear"}, "algorithm": {}, "network": {"agents": 1}}
 
 
 class Cell(NamedTuple):

@@ -75,8 +75,10 @@ class _Ledger:
         self._done: list[Trial] = folder.begin(cells, rehearsals, trials) if folder else []
         self.trials = folder.manifest["trials"] if folder else trials
         done = {trial[:2] for trial in self._done}
-        # Trial by trial, so that an unfinished sweep already compares its cells.
-        jobs = ((key, trial) for trial in range(self.trials) for key in self._labels)
+        # Trial by trial, so that an unfinished sweep already compares its cells, and problem by
+        # problem, so that loaded data serves the next cell.
+        keys = [cell.key for cell in sorted(cells, key=lambda cell: id(cell.spec.problem))]
+        jobs = ((key, trial) for trial in range(self.trials) for key in keys)
         self._left = dict.fromkeys(job for job in jobs if job not in done)
         self._under_way: list[Job | None] = [None] * world.size
         self._busy, self._shift_seconds = np.zeros(world.size), crew.SHIFT_SECONDS

@@ -158,11 +158,13 @@ class SweepFolder:
     def _save_networks(self, cells: Sequence[Cell]) -> None:
         networks = {}
         for cell in cells:
-            own = {axis: label for axis, label in cell.labels.items() if axis.startswith("network")}
-            networks[str(cell.spec.network), own.get("network"), own.get("network.graph")] = cell
-        for number, (key, cell) in enumerate(list(networks.items())[:_MOST_NETWORKS], 1):
-            cell.spec.network.save(self.path / f"network-{number}.npz")
-            self.manifest["networks"][f"network-{number}.npz"] = str(key[1] or key[2] or key[0])
+            network, labels = cell.spec.network, cell.labels
+            caption = labels.get("network") or labels.get("network.graph")
+            graph = str(network).partition(", ")[2]
+            networks[str(caption or graph), str(network)] = network
+        for number, (key, network) in enumerate(list(networks.items())[:_MOST_NETWORKS], 1):
+            network.save(self.path / f"network-{number}.npz")
+            self.manifest["networks"][f"network-{number}.npz"] = key[0]
 
     def _write_manifest(self, status: str) -> None:
         self.manifest["status"] = status

@@ -7,6 +7,7 @@ import math
 import os
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -51,7 +52,7 @@ def parse_grid(assignments: Iterable[str]) -> dict[str, list[Any]]:
 
 def dotted_axes(grid: Mapping[str, Any]) -> dict[str, Any]:
     """TOML reads `algorithm.mu_x = [...]` as a table in a table; this restores the dotted key."""
-    axes = {}
+    axes: dict[str, Any] = {}
     for key, values in grid.items():
         if not isinstance(key, str):
             raise InputError(f"a grid's keys are spec keys such as 'algorithm.mu_x', not {key!r}")
@@ -65,10 +66,13 @@ def dotted_axes(grid: Mapping[str, Any]) -> dict[str, Any]:
 
 def points(table: Table, grid: Mapping[str, Any], changes: Mapping[str, Any]) -> list[Point]:
     """Every combination. Whole sections go in first, then `changes`, then the single keys."""
-    axes = {axis: _choices(axis, values, {*grid, *changes}) for axis, values in grid.items()}
+    order = sorted(grid, key=lambda axis: axis not in PARTS)
+    axes = {axis: _choices(axis, grid[axis], {*grid, *changes}) for axis in order}
     count = math.prod(map(len, axes.values()))
     if count > MOST_CELLS:
         raise InputError(f"the grid has {count:,} cells, and the limit is {MOST_CELLS:,}")
+    if "network" in table:  # which may be a bare graph, as in `solve`
+        table = _with(table | {"network": {}}, "network", table["network"])
     found = []
     for choices in itertools.product(*axes.values()):
         labels = {axis: label for choice in choices for axis, label in choice.labels.items()}
@@ -85,23 +89,33 @@ def _is_matrix(value: Any) -> bool:
 
 
 def _value(text: str) -> Any:
-    return parse_assignments([f"value={text}"])["value"]
+    value = parse_assignments([f"value={text}"])["value"]
+    if isinstance(value, str) and value == text.strip():  # which TOML refuses, like .5 or True
+        if value.lower() in ("true", "false"):
+            return value.lower() == "true"
+        with suppress(ValueError):
+            return float(value)
+    return value
 
 
 def _choices(axis: str, values: Any, set_elsewhere: set[str]) -> list[Point]:
     """An axis's values, each with its label and the changes that it makes."""
+    named: list[tuple[Any, Any]]
     if isinstance(values, Mapping):
         named = [(str(label), value) for label, value in values.items()]
     else:
         values = values if isinstance(values, _MANY) else [values]
         named = [(None, value) for value in itertools.islice(values, MOST_CELLS + 1)]
+    if len(named) > MOST_CELLS:
+        raise InputError(f"the grid has too many values for {axis}; the limit is {MOST_CELLS:,}")
     if not named:
         raise InputError(f"the grid has no values for {axis}")
     choices, seen = [], Counter[Any]()
     for label, value in named:
         value = value.item() if isinstance(value, np.generic) else value
         if axis in PARTS and isinstance(value, Mapping):
-            value = dict(value)
+            is_users = ":" in str(value.get("kind"))  # whose keys keep their letter case
+            value = {key if is_users else key.lower(): item for key, item in value.items()}
             # A problem's label is the column that it predicts.
             given = value.pop("name" if axis == "problem" else "label", None)
             label = label if given is None else str(given)

@@ -46,7 +46,11 @@ class SweepResult:
         return tables.ranking_rows(self.cells, summary.main_metric(self.cells, metric))
 
     def figure(
-        self, metric: str | None = None, against: str = "steps", by: str | None = None
+        self,
+        metric: str | None = None,
+        against: str = "steps",
+        by: str | None = None,
+        ylim: tuple[float, float] | None = None,
     ) -> list[Path]:
         """Save the curves under figures/ in the sweep's folder, or else in the present one.
 
@@ -56,7 +60,7 @@ class SweepResult:
         from dolmpi.report.curves import write_figure
 
         study = Study(self.folder or Path(), {}, self.cells, {}, is_sweep=True)
-        return [] if launched_rank() else write_figure(study, metric, against, by)
+        return [] if launched_rank() else write_figure(study, metric, against, by, ylim)
 
 
 def _kind(label: object) -> type | None:

@@ -2,7 +2,7 @@
 
 import csv
 import io
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +12,7 @@ from dolmpi.comm.communicator import COSTS
 from dolmpi.report import summary
 from dolmpi.report.reading import Cell
 from dolmpi.runtime.folder import csv_text
-from dolmpi.runtime.storage import replacing, write_text
+from dolmpi.runtime.storage import replacing
 
 Row = dict[str, Any]
 
@@ -62,23 +62,30 @@ def history_parts(cells: Sequence[Cell]) -> Iterator[tuple[Row, dict[str, np.nda
 
 def write_results(path: Path, cells: Sequence[Cell]) -> None:
     rows = result_rows(cells)
-    writer = csv.writer(text := io.StringIO(), lineterminator="\n")
-    writer.writerow(map(csv_text, rows[0] if rows else OWN_COLUMNS))
-    writer.writerows(map(_as_text, row.values()) for row in rows)
-    write_text(path, text.getvalue(), durable=False)
+    with replacing(path, durable=False) as file:
+        file.write(_csv_line(rows[0] if rows else OWN_COLUMNS))
+        file.writelines(_csv_line(row.values()) for row in rows)
 
 
 def write_histories(path: Path, cells: Sequence[Cell]) -> None:
-    """With pyarrow, as formatting the numbers in Python would rival computing them."""
+    """pyarrow formats the numbers, which in Python would rival computing them."""
     import pyarrow as pa
     from pyarrow.csv import WriteOptions, write_csv
 
     with replacing(path, durable=False) as file:
         for labels, columns in history_parts(cells):
-            rows = len(columns["step"])
-            shared = {axis: pa.repeat(_as_text(label), rows) for axis, label in labels.items()}
-            table = pa.table({csv_text(name): own for name, own in (shared | columns).items()})
-            write_csv(table, file, WriteOptions(include_header=not file.tell()))
+            if not file.tell():
+                file.write(_csv_line(labels | columns))
+            arrays = [  # pa.array would import pandas
+                pa.Array.from_buffers(
+                    pa.from_numpy_dtype(own.dtype), len(own), [None, pa.py_buffer(own)]
+                )
+                for own in columns.values()
+            ]
+            start = _csv_line(labels.values())[:-1] + b","
+            for batch in pa.Table.from_arrays(arrays, list(columns)).to_batches(100_000):
+                write_csv(batch, text := io.BytesIO(), WriteOptions(include_header=False))
+                file.write(start + start.join(text.getvalue().splitlines(keepends=True)))
 
 
 def _labelled(cells: Sequence[Cell]) -> Iterator[tuple[Cell, Row]]:
@@ -88,5 +95,7 @@ def _labelled(cells: Sequence[Cell]) -> Iterator[tuple[Cell, Row]]:
         yield cell, {"cell": place} | labels
 
 
-def _as_text(value: Any) -> Any:
-    return csv_text(value) if isinstance(value, str) else value
+def _csv_line(values: Iterable[Any]) -> bytes:
+    cells = (csv_text(value) if isinstance(value, str) else value for value in values)
+    csv.writer(text := io.StringIO()).writerow(cells)
+    return text.getvalue().removesuffix("\r\n").encode(errors="replace") + b"\n"
