@@ -23,10 +23,13 @@ class Job:
         token = uuid.uuid4().hex
         self._mark = f"DOLMPI_TEST_JOB={token}".encode()
         self._logs = tempfile.TemporaryFile("a+"), tempfile.TemporaryFile("a+")  # noqa: SIM115
+        self._litter = tempfile.TemporaryDirectory(ignore_cleanup_errors=True)
+        places = "TMPDIR", "OMPI_MCA_btl_sm_backing_directory"  # a killed Open MPI leaves files
+        litter = dict.fromkeys(places, self._litter.name)
         self.process = subprocess.Popen(
             [str(word) for word in command],
             cwd=cwd,
-            env=launch_environment() | (env or {}) | {"DOLMPI_TEST_JOB": token},
+            env=launch_environment() | litter | (env or {}) | {"DOLMPI_TEST_JOB": token},
             stdin=subprocess.DEVNULL,
             stdout=self._logs[0],
             stderr=self._logs[1],
@@ -38,6 +41,7 @@ class Job:
     def __exit__(self, *_):
         self.kill_all()
         self.process.wait()
+        self._litter.cleanup()
         for log in self._logs:
             log.close()
 

@@ -62,6 +62,7 @@ class Relay:
             self._partial = b""
 
     def _line(self, line: bytes) -> None:
+        line = line.lstrip(b"\0")  # Open MPI ends a banner with one
         is_rule = _RULE.fullmatch(line)
         if self._banner or is_rule:
             closes = is_rule and self._banner

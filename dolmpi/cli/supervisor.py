@@ -17,6 +17,7 @@ from dolmpi.comm.supervision import PATIENCE, STUCK_SECONDS, SUPERVISED, stuck_s
 _KILLED = (9, 128 + 9, -9)  # as MPICH and Open MPI report a rank, and Python the launcher
 _ABORTED = 128 + signal.SIGINT
 _POLL_SECONDS, _GRACE_SECONDS = 0.1, 2.0
+_END = signal.SIGHUP  # MPICH's launcher only passes TERM on, and a blocked rank would stay
 _PR_SET_PDEATHSIG = 1
 
 
@@ -126,8 +127,8 @@ def _pump(pipes: Any, relays: list[Relay]) -> bool:
 
 
 def _end(process: Any) -> None:
-    """Ranks end with their launcher: by its hand on TERM, and by their watchdog if it is killed."""
-    process.terminate()
+    """Ranks end with their launcher: by its hand, or by their watchdog if it has to be killed."""
+    process.send_signal(_END)
     try:
         process.wait(_GRACE_SECONDS)
     except subprocess.TimeoutExpired:
@@ -136,5 +137,6 @@ def _end(process: Any) -> None:
 
 
 def _end_with_parent() -> None:
+    signal.signal(_END, signal.SIG_DFL)  # nohup has it ignored
     if sys.platform == "linux":
-        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGTERM)
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, _END)

@@ -4,7 +4,6 @@ One sends heartbeats to the next rank from compiled code, as a slow call may hol
 other hears the previous rank's, and keeps a vigil over its own rank.
 """
 
-import ctypes
 import os
 import select
 import threading
@@ -17,8 +16,8 @@ from mpi4py import MPI
 from numba import types
 
 from dolmpi.comm.failure import CRASHED, STUCK, abort
+from dolmpi.comm.native import address, call_c, handle
 from dolmpi.comm.supervision import STUCK_SECONDS
-from dolmpi.comm.transport import _address, _call_c
 from dolmpi.comm.vigil import Vigil
 from dolmpi.compiled import compiled
 
@@ -67,10 +66,9 @@ class _Watchdog:
             os.close(end)
 
     def _heart(self) -> threading.Thread:
-        libc = ctypes.CDLL(None)
-        poll, clock = (ctypes.cast(f, ctypes.c_void_p).value for f in (libc.poll, libc.clock))
+        poll, clock = address("poll"), address("clock")
         wake = np.array([self._pipe[0], select.POLLIN], np.int32)  # a struct pollfd
-        send = _address("MPI_Send"), MPI.INT64_T.handle, self._next, self._comm.handle
+        send = address("MPI_Send"), handle(MPI.INT64_T), self._next, handle(self._comm)
         # Compiling in the thread would race the main one's imports.
         _beat(self._own, wake, poll, clock, *send, False)
         args = self._own, wake, poll, clock, *send, True
@@ -116,6 +114,6 @@ def _beat(
     comm: int,
     runs: bool,
 ) -> None:
-    while runs and _call_c(poll, (wake.ctypes.data, 1, int(1000 * _BEAT_SECONDS)), types.int32) < 1:
-        beat[_CPU] = _call_c(clock, (), types.int64)
-        _call_c(send, (beat.ctypes.data, len(beat), datatype, listener, _BEAT, comm), types.int32)
+    while runs and call_c(poll, (wake.ctypes.data, 1, int(1000 * _BEAT_SECONDS)), types.int32) < 1:
+        beat[_CPU] = call_c(clock, (), types.int64)
+        call_c(send, (beat.ctypes.data, len(beat), datatype, listener, _BEAT, comm), types.int32)

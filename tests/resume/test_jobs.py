@@ -124,7 +124,7 @@ def test_an_error_in_the_users_code_is_not_retried(act, finish):
 
 def test_bad_input_gives_one_line(finish):
     code, out, errors = finish(*RUN, "-n", 2, "--set", "algorithm.mu=1")
-    assert (code, out, errors.count("\n")) == (2, "", 1) and "'mu'" in errors, errors
+    assert (code, out, len(errors.splitlines())) == (2, "", 1) and "'mu'" in errors, errors
 
 
 @system

@@ -1,0 +1,33 @@
+"""Calling the MPI library, and libc, from compiled code."""
+
+import ctypes
+from typing import Any
+
+from llvmlite import ir
+from mpi4py import MPI
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+
+def address(function: str) -> int:
+    """Of a C function in the MPI library that mpi4py has loaded, or in libc."""
+    pointer = getattr(ctypes.CDLL(MPI.__file__), function)
+    return ctypes.cast(pointer, ctypes.c_void_p).value or 0
+
+
+def handle(thing: Any) -> int:
+    """An MPI object's handle as a signed word. MPICH's may be negative, and come unsigned."""
+    return ctypes.c_ssize_t(thing.handle).value
+
+
+@intrinsic
+def call_c(_: Any, function: Any, args: Any, result: Any) -> Any:
+    """Call a C function whose arguments are handles and pointers, each passed as a word."""
+
+    def codegen(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        words = cgutils.unpack_tuple(builder, values[1])
+        returns = context.get_value_type(result.instance_type)
+        pointer = ir.FunctionType(returns, [word.type for word in words]).as_pointer()
+        return builder.call(builder.inttoptr(values[0], pointer), words)
+
+    return result.instance_type(function, args, result), codegen
