@@ -197,7 +197,7 @@ def _number_and_unit(text: str, decimal: str) -> tuple[float | None, str]:
     text, unit = tidy(text).casefold(), ""
     if text in _TRUTH:
         return float(_TRUTH[text]), ""
-    if not text.endswith(("%", *"$€£¥₹")) and (match := _UNIT.fullmatch(text)):
+    if not text.endswith(tuple("%-$€£¥₹")) and (match := _UNIT.fullmatch(text)):
         text, unit = match.groups()
     number = None if "/" in text else parse_number(text, decimal)  # 120/80 is no fraction
     return number, "" if number is None else unit

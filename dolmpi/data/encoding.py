@@ -19,7 +19,7 @@ from dolmpi.data.matrices import MatrixFeatures, fit_matrix
 from dolmpi.data.options import TableOptions
 from dolmpi.data.readers import as_table
 from dolmpi.data.rows import Rows
-from dolmpi.data.table import Parts, Table
+from dolmpi.data.table import Parts, Table, name_key
 from dolmpi.errors import InputError, listed, unknown
 
 FORMAT = 1
@@ -64,6 +64,8 @@ class Encoding:
             bare = {str(at): Column(values) for at, values in enumerate(table.matrix.T)}
             named = self.conform(Table(table.source, table.rows, bare, named=False))
             return replace(named, columns=table.columns | named.columns)
+        if len(table.columns) == len(self.features.sources) == 1:
+            table = _below_heading(table, self.features.sources[0])
         if table.named:
             return table
         sources = set(self.features.sources)
@@ -97,6 +99,16 @@ class Encoding:
             return cls(features, Label(**saved["label"]), saved["columns"], saved["decimal"])
         except (ValueError, KeyError, TypeError) as error:
             raise InputError(f"cannot read the saved encoding: {error}") from None
+
+
+def _below_heading(table: Table, name: str) -> Table:
+    """In a file of one column, only the name tells the heading from titles above it."""
+    (column,) = table.columns.values()
+    for row, code in enumerate(column.values[:20] if column.texts else ()):
+        if column.texts and name_key(column.texts[code]) == name_key(name) and not table.find(name):
+            rest = column.take(slice(row + 1, None))
+            return Table(table.source, len(rest.values), {name: rest})
+    return table
 
 
 def as_matrix(rows: Rows) -> Any:

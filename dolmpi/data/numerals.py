@@ -29,6 +29,8 @@ def parse_number(text: str, decimal: str = ".") -> float | None:
     text = text.translate(_TIDY).strip().removeprefix("'")
     if text.startswith("(") and text.endswith(")"):
         text = "-" + text[1:-1]
+    elif text.endswith("-"):  # as accounting systems write it
+        text = "-" + text[:-1]
     if text.count("/") == 1:
         above, below = (parse_number(part, decimal) for part in text.split("/"))
         return above / below if above is not None and below else None

@@ -58,7 +58,7 @@ class Layout:
         if len(self.pairs) == 1 and all(both.gather(lambda t: _is_discrete(t, options))):
             categorical += tuple(self.pairs)
         notes.append(f"state: {listed(self.pairs)}; next state: {listed(self.pairs.values())}")
-        notes.append(f"episodes end by {self.terminal}" if self.terminal else "no terminal column")
+        notes.append(f"episodes end by {self.terminal or 'an empty next state'}")
         used = {*self.pairs, *self.pairs.values(), self.reward, self.terminal, self.ratio}
         columns = parts.gather(lambda table: list(table.columns))[0]
         if unused := [name for name in columns if name not in used]:
@@ -78,6 +78,8 @@ class Layout:
             if not np.isin(ends, (0, 1)).all():
                 raise InputError(f"{table.source}: {self.terminal!r} must be true or false")
             extras[places, 0] = 1 - ends
+        else:
+            extras[places, 0] = np.any([_is_filled(column) for column in following.values()], 0)
         if self.ratio:
             extras[places, 1] = _checked(table, self.ratio, "a number, at least 0", blank=np.nan)
         if encoding.features.sparse:
@@ -124,6 +126,10 @@ def _is_discrete(states: Table, options: TableOptions) -> bool:
     values = column.numbers()
     distinct = np.unique(values[np.isfinite(values)])
     return len(distinct) <= options.max_categories and bool((distinct % 1 == 0).all())
+
+
+def _is_filled(column: Column) -> np.ndarray:
+    return np.isfinite(column.values) if column.texts is None else column.categories.codes >= 0
 
 
 def _checked(table: Table, name: str, wanted: str, blank: float) -> np.ndarray:

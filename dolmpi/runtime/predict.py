@@ -1,6 +1,5 @@
 """`dolmpi.predict`: scoring new rows with the model in a run folder."""
 
-import json
 import math
 import os
 import zipfile
@@ -11,7 +10,8 @@ import numpy as np
 
 from dolmpi.data.encoding import Encoding
 from dolmpi.errors import InputError
-from dolmpi.runtime.folder import MANIFEST, MODEL, SOLUTION
+from dolmpi.runtime.folder import MODEL, SOLUTION
+from dolmpi.runtime.manifest import read_json, read_manifest
 from dolmpi.runtime.result import Result, Status
 
 
@@ -52,22 +52,16 @@ def _folder(run: Result | str | os.PathLike[str]) -> Path:
 
 
 def _read(folder: Path) -> tuple[dict[str, Any], np.ndarray]:
-    if not (folder / MANIFEST).is_file():
-        raise InputError(f"{folder} is not a run folder: it has no {MANIFEST}")
+    status = read_manifest(folder).get("status")
+    model = read_json(folder / MODEL) if (folder / MODEL).exists() else {}
+    if status == Status.DIVERGED:
+        raise InputError(f"the run in {folder} diverged, so it has no model to predict with")
+    if not (folder / SOLUTION).exists():
+        raise InputError(f"the run in {folder} has not ended: it has no {SOLUTION} yet")
+    if "output" not in model:
+        raise InputError(f"{folder} has no model to predict with: its problem is not on a table")
     try:
-        status = json.loads((folder / MANIFEST).read_bytes())["status"]
-        model = json.loads((folder / MODEL).read_bytes()) if (folder / MODEL).exists() else {}
-        if "output" not in model:
-            raise InputError(
-                f"{folder} has no model to predict with: its problem is not on a table"
-            )
-        if status == Status.DIVERGED:
-            raise InputError(f"the run in {folder} diverged, so its model is of no use")
-        if not (folder / SOLUTION).exists():
-            raise InputError(f"the run in {folder} has not ended: it has no {SOLUTION} yet")
         with np.load(folder / SOLUTION) as solution:
             return model, solution["x"]
-    except InputError:
-        raise
     except (OSError, EOFError, ValueError, KeyError, zipfile.BadZipFile) as error:
-        raise InputError(f"cannot read the run in {folder}: {error}") from None
+        raise InputError(f"cannot read {folder / SOLUTION}: {error}") from None

@@ -201,3 +201,14 @@ def test_agents_own_files_give_the_same_bits_on_any_ranks(tmp_path, monkeypatch,
     done = launch(*mpirun(2), sys.executable, "-c", EVERY_PROBLEM, cwd=tmp_path)
     assert done.returncode == 0, done.stderr
     assert done.stdout.split() == capsys.readouterr().out.split()
+
+
+def test_a_log_as_people_save_it_gives_the_same_values(tmp_path):
+    log = walk(100).round(2)
+    clean = solve(dm.PolicyEvaluation(data=saved(log, tmp_path)), out=tmp_path / "run", steps=50)
+    messy = log.drop(columns="done").rename(columns={"next_state": "Next State"})
+    messy["reward"] = [f"{-reward}-" for reward in log.reward]
+    assert (solve(dm.PolicyEvaluation(data=saved(messy, tmp_path)), steps=50).x == clean.x).all()
+    (tmp_path / "states.csv").write_text('Site report\n""\nState\n2\n0\n')
+    found = dm.predict(clean, tmp_path / "states.csv")["prediction"]
+    assert found == pytest.approx(clean.x[[2, 0]] + clean.x[-1])
