@@ -182,6 +182,7 @@ def mistakes():
         ({"loader": lambda k: iter([shard(k)]) if k else [shard(k)]}, "agent 1's loader has no le"),
         ({"rows": lambda k: k}, "agent 0 has rows=0"),
         ({"metrics": lambda: 1.0}, "must return a dict"),
+        ({"metrics": lambda: {"step": 1}}, "returns 'step', which the history has"),
     ], alone(net, lambda batch: net(batch).mean())
 
 

@@ -95,7 +95,10 @@ class TorchBlock(Block):
             buffers = self._pooled_buffers()
             if site.world.rank == 0:
                 metrics = self._model.metrics(centroid.astype(self.start.dtype), buffers)
-        return dict(zip(LOSSES, losses, strict=False)) | metrics | stationarity
+        own = dict(zip(LOSSES, losses, strict=False))
+        for name in metrics.keys() & {"step", "consensus", *own, *stationarity}:
+            raise InputError(f"metrics() returns {name!r}, which the history has; rename it")
+        return own | metrics | stationarity
 
     def state(self) -> dict[str, np.ndarray]:
         places = [[n for each in a.streams for n in (each.epoch, each.drawn)] for a in self._agents]

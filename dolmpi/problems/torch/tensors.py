@@ -34,7 +34,7 @@ def tensors_in(batch: Any) -> list[torch.Tensor]:
 def copy_to(device: torch.device, batch: Any) -> Any:
     """A copy, so that a loss that changes its batch in place cannot affect the next call."""
     if isinstance(batch, torch.Tensor | PackedSequence):
-        return batch.to(device=device, copy=True)
+        return batch.to(device, copy=True)  # type: ignore[arg-type]
     if type(batch) in (list, tuple):  # the usual batch; the general way is slower
         return type(batch)(copy_to(device, part) for part in batch)
     return tree_map_only(torch.Tensor, lambda tensor: tensor.to(device, copy=True), batch)
