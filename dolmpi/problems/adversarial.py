@@ -12,7 +12,6 @@ from dolmpi.engine.machine import Query
 from dolmpi.errors import InputError
 from dolmpi.options import option
 from dolmpi.problems.base import Block
-from dolmpi.problems.decorrelation import decorrelate_features
 from dolmpi.problems.site import Site
 from dolmpi.problems.tabular import (
     LOGISTIC_BEND,
@@ -131,12 +130,11 @@ class AdversarialBlock(TabularBlock):
         reach = {"l2": Ball(radius), "linf": Box(-radius, radius)}.get(problem.attack)
         x0 = np.zeros(width + self.intercept)
         super().__init__(problem, site, dataset, x0, np.zeros(width), (None, reach))
-        stretch = np.ones(width)
-        if problem.attack == "l2" and problem.may_change_variables:  # a ball can be rotated
-            self.basis = decorrelate_features(site.world, dataset, radius**2 + problem.l2)
-        if self.basis is not None:
-            stretch[: len(self.basis)] = np.sqrt(np.square(self.basis).sum(axis=0))
-        self.data = _Data(dataset.train, stretch, loss, problem.l2, self.intercept, self.batch)
+        if problem.attack == "l2":  # a ball, unlike a box, can be rotated with the basis
+            self.condition(problem, radius**2 + problem.l2)
+        self.data = _Data(
+            dataset.train, self.basis.lengths(), loss, problem.l2, self.intercept, self.batch
+        )
         self.evaluation_cost = self.cost_of(passes=6 if is_shared else 2)
 
     def evaluate(self, centroid: np.ndarray) -> dict[str, float]:
@@ -198,7 +196,7 @@ class AdversarialBlock(TabularBlock):
 
     def split(self, z: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         x, y = super().split(z)
-        return x, self.from_basis(y / np.where(self.data.stretch > 0, self.data.stretch, 1.0))
+        return x, self.basis.weights(y / np.where(self.data.stretch > 0, self.data.stretch, 1.0))
 
     def curvatures(self) -> np.ndarray:
         """An attacked row is longer by up to |y|. The players are coupled by the loss's slope."""

@@ -10,7 +10,6 @@ from dolmpi.data.dataset import Shard, load
 from dolmpi.data.rows import row_add, row_dot
 from dolmpi.engine.machine import Query
 from dolmpi.problems.base import Block
-from dolmpi.problems.decorrelation import decorrelate_features
 from dolmpi.problems.site import Site
 from dolmpi.problems.tabular import (
     TabularBlock,
@@ -75,8 +74,7 @@ class AUCBlock(TabularBlock):
         dataset = load(problem, site.world, site.agents, site.seed, target="binary")
         x0 = np.zeros(dataset.train.features.width + 2)
         super().__init__(problem, site, dataset, x0, np.zeros(1))
-        if problem.may_change_variables:
-            self.basis = decorrelate_features(site.world, dataset)
+        self.condition(problem)
         self.data = _Data(dataset.train, dataset.positive_share, self.batch)
         self.evaluation_cost = self.cost_of(passes=3)
 

@@ -18,7 +18,7 @@ from dolmpi.engine.machine import Query
 from dolmpi.errors import InputError
 from dolmpi.options import option
 from dolmpi.problems.base import Block
-from dolmpi.problems.decorrelation import MOST_FEATURES, decorrelate, gram
+from dolmpi.problems.basis import MOST_FEATURES, column_sizes, decorrelate, gram
 from dolmpi.problems.site import Site
 from dolmpi.problems.tabular import (
     TabularBlock,
@@ -164,10 +164,8 @@ def _condition(site: Site, matrices: tuple[Any, ...], shards: list[Shard], rows:
     if not sparse.issparse(train) and train.shape[1] <= MOST_FEATURES:
         splits = [(matrix, shard.bounds) for matrix, shard in zip(matrices, shards, strict=True)]
         return sparse.csr_array(decorrelate(site.world, splits, rows))
-    squares = _weighted_sums(Rows.of(train * train), shards[0].bounds, np.ones(train.shape[0]))
-    means = site.world.broadcast(site.pool(squares, np.ones(site.agents))) / rows
-    reach = np.max(site.world.allgather(sparse.coo_array(abs(train).max(axis=0)).toarray()), axis=0)
-    spread = np.maximum(np.sqrt(means), reach.ravel() / LARGEST)
+    squares, reach = column_sizes(site, Rows.of(train), shards[0].bounds)
+    spread = np.maximum(np.sqrt(squares / rows), reach / LARGEST)
     factors = 1 / np.where(spread > 0, spread, 1.0)
     for matrix in matrices:
         if sparse.issparse(matrix):

@@ -11,7 +11,6 @@ from dolmpi.engine.draws import uniform
 from dolmpi.engine.machine import EXACT, Query, sample_key
 from dolmpi.options import option
 from dolmpi.problems.base import Block, check_block_size
-from dolmpi.problems.decorrelation import decorrelate_features
 from dolmpi.problems.site import Site
 from dolmpi.problems.tabular import (
     LOGISTIC_BEND,
@@ -128,11 +127,8 @@ class RobustLogisticBlock(TabularBlock):
         x0, y0 = np.zeros(width + problem.intercept), np.ones(len(sizes))
         super().__init__(problem, site, dataset, x0, y0, (None, Simplex()))
         dataset.notes.append(self._describe_groups(sizes))
-        ridge = np.full(width, problem.l2)
-        if problem.may_change_variables:
-            self.basis = decorrelate_features(site.world, dataset, 4 * problem.l2)
-        if self.basis is not None:
-            ridge[: len(self.basis)] *= np.square(self.basis).sum(axis=0)
+        self.condition(problem, 4 * problem.l2)
+        ridge = problem.l2 * self.basis.lengths() ** 2
         train = dataset.train._replace(groups=self._groups(dataset.train))
         held = train, _stratify(train, sizes), sizes.astype(float), site.own(self.weights).copy()
         self.data = _Data(*held, ridge, problem.intercept, self.batch)

@@ -13,6 +13,7 @@ from dolmpi.engine.draws import uniform
 from dolmpi.engine.machine import EXACT, Query, sample_key
 from dolmpi.options import option
 from dolmpi.problems.base import Block, Problem, Sets
+from dolmpi.problems.basis import Basis, condition_features
 from dolmpi.problems.site import Site
 
 # The logistic loss bends by 1/4 at a margin of zero, and by about this at a trained model's.
@@ -43,7 +44,6 @@ class TabularBlock(Block):
 
     intercept = False
     output = "linear"  # how `predict` reads a score: "linear", "logistic" or "auc"
-    basis: np.ndarray | None = None  # the weights are basis @ x, where features were decorrelated
 
     def __init__(
         self,
@@ -60,6 +60,7 @@ class TabularBlock(Block):
         self.dataset, self.notes = dataset, dataset.notes
         self.batch = 0 if problem.batch == "all" else problem.batch  # as kernels take it
         self.noisy = self.batch > 0
+        self.basis = Basis(np.eye(0), np.ones(dataset.train.features.width))
         self.evaluation_cost = self.cost_of(passes=2)
 
     def cost_of(self, passes: float) -> float:
@@ -101,12 +102,12 @@ class TabularBlock(Block):
 
     def split(self, z: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         x, y = super().split(z)
-        return self.from_basis(x), y
+        return self.basis.weights(x), y
 
-    def from_basis(self, x: np.ndarray) -> np.ndarray:
-        if self.basis is None:
-            return x
-        return np.append(np.einsum("ij,j", self.basis, x[: len(self.basis)]), x[len(self.basis) :])
+    def condition(self, problem: TabularProblem, l2: float = 0.0) -> None:
+        """Collective: train in a basis that converges faster, given a ridge penalty of `l2`."""
+        if problem.may_change_variables:
+            self.basis = condition_features(self.site, self.dataset, self.batch, l2)
 
     def fingerprints(self) -> list[str]:
         return self.dataset.digests

@@ -66,13 +66,13 @@ def check(block, objective):
     assert (abs(errors) <= 5 * samples.std(axis=0) / np.sqrt(200) + 1e-12).all()
 
 
-@pytest.mark.parametrize("towns", [2, 20], ids=["dense", "sparse"])
+@pytest.mark.parametrize("towns", [2, 26], ids=["dense", "sparse"])
 @pytest.mark.parametrize("case", CASES)
 def test_gradients_are_right_and_samples_unbiased(case, towns, tmp_path):
     cls, keys, objective = CASES[case]
     problem = cls(data=saved(customers(120, towns=towns), tmp_path), split="dirichlet", **keys)
     block = build(problem)
-    assert bool(len(block.dataset.train.features.columns)) == (towns == 20)
+    assert bool(len(block.dataset.train.features.columns)) == (towns == 26)
     rows = pooled(problem, 3, block.intercept)
     check(block, lambda x, y: objective(x, y, *rows))
 

@@ -53,6 +53,16 @@ def test_auc_on_other_tables(name, tmp_path):
     assert result.metrics["auc"] == pytest.approx(best, abs=0.005)
 
 
+def test_auc_with_many_rare_categories(tmp_path):
+    rng, chances = np.random.default_rng(0), 1 / np.arange(1, 201)
+    shop, price = rng.choice(200, 2000, p=chances / chances.sum()), rng.normal(size=2000)
+    label = price / 2 + rng.normal(size=200)[shop] > rng.normal(size=2000)
+    frame = pd.DataFrame({"shop": shop, "price": price, "label": label})
+    problem = dm.AUC(data=saved(frame, tmp_path), categorical="shop")
+    best = optima.best_auc(*optima.pooled(problem, 4)[:2])
+    assert solve(problem).metrics["auc"] == pytest.approx(best, abs=0.005)
+
+
 @pytest.mark.parametrize(("batch", "error"), [("all", 1e-6), (32, 0.03), (1, 0.2)])
 def test_unequal_shards_on_an_irregular_graph_give_the_pooled_answer(batch, error, table):
     problem = dm.AUC(data=table, test=table, batch=batch, **BOUGHT, **UNEQUAL)
@@ -192,7 +202,7 @@ for problem in (
 @pytest.mark.launches
 def test_agents_own_files_give_the_same_bits_on_any_ranks(tmp_path, monkeypatch, capsys):
     for agent, rows in enumerate((30, 90, 200)):
-        saved(customers(rows, agent), tmp_path, f"c{agent}.csv")
+        saved(customers(rows, agent, towns=26), tmp_path, f"c{agent}.csv")
         saved(walk(rows, agent), tmp_path, f"w{agent}.csv")
     saved(customers().query("bought == 'no'")[:1], tmp_path, "few.csv")  # one rank gets none
     saved(walk(1), tmp_path, "step.csv")
