@@ -42,6 +42,6 @@ with tempfile.TemporaryDirectory() as scratch:
     )
 
 best = result.ranking("primal")[0]["median"]
-close_up = 0.9 * best, 1.8 * best
+close_up = 0.95 * best, 1.6 * best
 for path in result.figure("primal", against="gradient_calls", by="algorithm", ylim=close_up):
     print(path)

@@ -38,7 +38,8 @@ def write_figure(
             x, dashes = own.against[against], ("-", "--", "-.", ":")[at % 4]  # for print in grey
             lines += axes.plot(x, own.median, linestyle=dashes)
             if len(cell.trials) > 1:
-                ends = np.clip([own.low, own.high], *axes.get_ylim())
+                bottom, top = axes.get_ylim()
+                ends = np.nan_to_num([own.low, own.high], neginf=bottom, posinf=top)
                 shade = lines[-1].get_color(), 0.18
                 axes.fill_between(x, ends[0], ends[1], np.isfinite(own.median), facecolor=shade)
         axes.margins(x=0)

@@ -79,7 +79,7 @@ def _graph(A: np.ndarray, names: list[str]) -> str:
     )
     links = A * (1 - np.eye(agents))
     is_symmetric, heaviest = np.allclose(links, links.T), links.max()
-    shapes = []
+    shapes, fineness = [], min(1, 7 / math.sqrt(np.count_nonzero(A)))
     for speaker, listener in zip(
         *np.nonzero(np.triu(links) if is_symmetric else links), strict=True
     ):
@@ -91,7 +91,7 @@ def _graph(A: np.ndarray, names: list[str]) -> str:
         if not is_symmetric:
             path += f"M{_at(tip - along * (7 + 3.5j))}L{_at(tip)}L{_at(tip - along * (7 - 3.5j))}"
         tooltip = escape(f"{names[speaker]} to {names[listener]}: {weight:.3g}")
-        width = 0.4 + 1.8 * weight / heaviest
+        width = (0.4 + 1.8 * weight / heaviest) * fineness
         shapes.append(
             f'<path d="{path}" stroke-width="{width:.2f}"><title>{tooltip}</title></path>'
         )

@@ -98,6 +98,16 @@ def test_python_objects(game):
     assert len(result.results) == 8
 
 
+@pytest.mark.system
+def test_pytorch_modules_start_every_trial_afresh():
+    from torch_cases import gan, solve
+
+    spec = {"problem": gan(), "network": {"agents": 3}, "steps": 8, "monitor": {"every": 2}}
+    result = dm.sweep(spec, {"algorithm": [dm.DOL(0.02, 0.03)]}, trials=2)
+    for row in result.results:
+        assert_is_the_run(pd.DataFrame(result.histories), row, solve(gan(), seed=row["seed"]))
+
+
 def test_a_sweep_section_with_whole_methods(game):
     game.write_text(
         game.read_text()

@@ -86,6 +86,12 @@ class Attempt:
         status = str(self.status or "unfinished")
         return Trial(self.cell.key, self.trial, status, settings, dict(history.latest), columns)
 
+    def release(self) -> None:
+        """End as a run with no solution does: the problem frees what it holds, and writes nothing
+        into the user's modules, from which the next trial starts."""
+        block = self.run.block
+        block.finish(np.full_like(block.start[0], np.nan))
+
     def checkpoint(self) -> bytes:
         """For rank 0 to keep, as ranks need no common file system."""
         with _scratch_file() as path:

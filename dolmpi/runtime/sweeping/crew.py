@@ -50,6 +50,7 @@ class Worker:
                 finished.append(attempt.outcome())
                 if attempt.status != "diverged":
                     self._stretches[attempt.cell.key] = attempt.stretch
+                attempt.release()
                 self._attempt = None
             if time.monotonic() - began >= seconds:
                 break
@@ -59,6 +60,8 @@ class Worker:
             pace = _CHECKPOINT_SECONDS if every.every_seconds is None else every.every_seconds
             if self._saves and (is_last or time.monotonic() - attempt.saved_at >= pace):
                 saved = attempt.outcome(), attempt.checkpoint()
+            if is_last:
+                attempt.release()
         return Shift(finished, under_way, saved, time.monotonic() - began, self._listener.heard)
 
     def _next(self, jobs: Iterator[tuple[Job, bytes | None]]) -> Attempt | None:

@@ -3,6 +3,7 @@
 import json
 import zlib
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -30,7 +31,8 @@ def rehearse_all(cells: Sequence[Cell], world: World, shelf: Shelf) -> list[Rehe
     identity.refuse_disagreement(world, {"the grid": _checksum([cell.key for cell in cells])})
     sources, found = set(), {}
     for place, cell in enumerate(cells):
-        source = str(getattr(cell.spec.problem, "data", ""))[:4096]
+        data = getattr(cell.spec.problem, "data", None)
+        source = data if isinstance(data, Path) else id(cell.spec.problem)
         is_common = source not in sources
         sources.add(source)
         if is_common or place % world.size == world.rank:
@@ -38,6 +40,11 @@ def rehearse_all(cells: Sequence[Cell], world: World, shelf: Shelf) -> list[Rehe
                 found[place] = _rehearse_here(cell, shelf, world.rank)
         if is_common:
             identity.refuse_disagreement(world, found[place].facts)
+            if _moves_otherwise(world.broadcast(found[place].reading), found[place], cell):
+                raise InputError(
+                    f"rank {world.rank} takes other first steps than rank 0; in a sweep every "
+                    "rank needs the same code, and all the agents' data"
+                )
     everyone = {place: own for part in world.gather(found) for place, own in part.items()}
     return [everyone[place] for place in sorted(everyone)]
 
@@ -56,6 +63,7 @@ def rehearse(cell: Cell, shelf: Shelf) -> Rehearsal:
         z = run.program.points().ravel().astype(float)
         first = [*run.monitor.history.latest.values()]
         reading = [np.linalg.norm(z), z @ np.cos(np.arange(len(z))), *first]
+    attempt.release()
     records = settings.steps // run.monitor.every + 1
     return Rehearsal(facts, np.array(reading).tolist(), records, list(run.block.notes))
 
@@ -66,10 +74,14 @@ def change(saved: dict[str, Any], now: Rehearsal, cell: Cell) -> str | None:
         was, value = saved["facts"].get(key, "not set"), now.facts.get(key, "not set")
         if was != value:
             return f"{key} was {was}, and is now {value}"
-    if _agree(saved["reading"], now.reading):
-        return None
-    is_repeatable = _agree(now.reading, rehearse(cell, Shelf()).reading)
-    return "its first steps differ, so its code or data has changed" if is_repeatable else None
+    if _moves_otherwise(saved["reading"], now, cell):
+        return "its first steps differ, so its code or data has changed"
+    return None
+
+
+def _moves_otherwise(reading: list[float], own: Rehearsal, cell: Cell) -> bool:
+    """Code that does not even repeat itself says nothing."""
+    return not _agree(reading, own.reading) and _agree(own.reading, rehearse(cell, Shelf()).reading)
 
 
 def _rehearse_here(cell: Cell, shelf: Shelf, rank: int) -> Rehearsal:
