@@ -8,6 +8,7 @@ from torch_cases import data, shard, shuffling, torch
 
 from dolmpi.problems.torch.batches import Source, Stream
 from dolmpi.problems.torch.randomness import Randomness
+from dolmpi.problems.torch.tensors import copy_to
 
 TEN = data.TensorDataset(torch.arange(10))
 
@@ -81,3 +82,12 @@ def test_each_player_and_agent_has_its_own_shuffled_epochs():
 )
 def test_rows(loader, rows):
     assert source(lambda k: loader).rows() == rows
+
+
+def test_a_batch_is_copied_through_its_containers():
+    packed = torch.nn.utils.rnn.pack_sequence([torch.ones(2), torch.ones(1)])
+    batch = [{"words": packed, "name": "a", "rows": torch.ones(2)}, 3]
+    copied, number = copy_to(torch.device("cpu"), batch)
+    assert (copied["name"], number, copied["words"].batch_sizes.tolist()) == ("a", 3, [2, 1])
+    copied["words"].data.zero_(), copied["rows"].zero_()
+    assert packed.data.all() and batch[0]["rows"].all()

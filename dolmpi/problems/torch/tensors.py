@@ -2,6 +2,7 @@
 
 import zlib
 from collections.abc import Iterable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -33,8 +34,12 @@ def tensors_in(batch: Any) -> list[torch.Tensor]:
 
 def copy_to(device: torch.device, batch: Any) -> Any:
     """A copy, so that a loss that changes its batch in place cannot affect the next call."""
-    if isinstance(batch, torch.Tensor | PackedSequence):
-        return batch.to(device, copy=True)  # type: ignore[arg-type]
+    if isinstance(batch, torch.Tensor):
+        return batch.to(device, copy=True)
+    if isinstance(batch, PackedSequence):  # its sizes must stay on the CPU
+        return batch._replace(data=batch.data.clone()).to(device)
     if type(batch) in (list, tuple):  # the usual batch; the general way is slower
         return type(batch)(copy_to(device, part) for part in batch)
-    return tree_map_only(torch.Tensor, lambda tensor: tensor.to(device, copy=True), batch)
+    kinds = torch.Tensor, PackedSequence
+    move = partial(copy_to, device)
+    return tree_map_only(kinds, move, batch, is_leaf=lambda part: isinstance(part, kinds))
