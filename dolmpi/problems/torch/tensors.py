@@ -37,7 +37,7 @@ def copy_to(device: torch.device, batch: Any) -> Any:
     if isinstance(batch, torch.Tensor):
         return batch.to(device, copy=True)
     if isinstance(batch, PackedSequence):  # its sizes must stay on the CPU
-        return batch._replace(data=batch.data.clone()).to(device)
+        return batch._replace(data=batch.data.clone()).to(device)  # type: ignore[arg-type]
     if type(batch) in (list, tuple):  # the usual batch; the general way is slower
         return type(batch)(copy_to(device, part) for part in batch)
     kinds = torch.Tensor, PackedSequence
