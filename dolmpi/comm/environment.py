@@ -1,6 +1,8 @@
 """What launchers tell a process through its environment, and what dolmpi tells ranks."""
 
 import os
+from contextlib import suppress
+from pathlib import Path
 
 TERMINAL_WIDTH = "DOLMPI_TERMINAL_WIDTH"  # set where the launcher writes to a terminal
 THREAD_VARIABLES = (
@@ -13,22 +15,47 @@ THREAD_VARIABLES = (
 
 _SIZES = ("OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "MV2_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS")
 _RANKS = ("OMPI_COMM_WORLD_RANK", "PMI_RANK", "PMIX_RANK", "PALS_RANKID", "SLURM_PROCID")
+_SET_BY_MPIRUN = ("OMPI_COMM_WORLD_SIZE", "MPI_LOCALNRANKS", "MV2_COMM_WORLD_SIZE", "PALS_RANKID")
 
 
 def launched_size() -> int | None:
     """How many ranks a launcher started, 0 if it does not say, and None if there is no launcher."""
+    if _only_inherits_a_step():
+        return None
     size = _first(_SIZES)
     return 0 if size is None and _first(_RANKS[:-1]) is not None else size
 
 
 def launched_rank() -> int:
-    return _first(_RANKS) or 0
+    return 0 if launched_size() is None else _first(_RANKS) or 0
+
+
+def launched_by_srun() -> bool:
+    """Whether the launcher's variables, if there are any, are srun's and not an mpirun's."""
+    return "SLURM_STEP_NUM_TASKS" in os.environ and _first(_SET_BY_MPIRUN) is None
 
 
 def one_thread() -> dict[str, str]:
     """Variables that give a rank one BLAS thread; none if the user has chosen a number."""
     chosen = any(os.environ.get(name) for name in THREAD_VARIABLES)
     return {} if chosen else dict.fromkeys(THREAD_VARIABLES, "1")
+
+
+def _only_inherits_a_step() -> bool:
+    """A command typed into `srun --pty bash` has a task's variables without being one of several.
+    So has a batch script that was submitted from there."""
+    task = _first(("SLURM_TASK_PID",))
+    if task is None or not launched_by_srun():
+        return False
+    with suppress(OSError):
+        if "SLURM_PTY_PORT" in os.environ and task != os.getpid():
+            os.close(os.open(os.ctermid(), os.O_RDONLY))  # tasks of a further srun have no terminal
+            return True
+    with suppress(OSError):
+        parent = Path(f"/proc/{task}/stat").read_bytes().rpartition(b")")[2].split()[1]
+        title = Path(f"/proc/{int(parent)}/cmdline").read_bytes()
+        return title.startswith(b"slurmstepd") and b".batch" in title
+    return False
 
 
 def _first(names: tuple[str, ...]) -> int | None:

@@ -8,7 +8,6 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from dolmpi.comm.environment import launched_size
-from dolmpi.errors import InputError
 
 if TYPE_CHECKING:
     import numpy as np
@@ -72,15 +71,13 @@ def join(comm: Any = None) -> Iterator[World]:
     if isinstance(comm, World):
         with comm.together():
             yield comm
-    elif comm is None and launched_size() is None and "mpi4py.MPI" not in sys.modules:
+    elif comm is None and launched_size() in (None, 1) and "mpi4py.MPI" not in sys.modules:
         yield World()
     else:
-        try:
-            from dolmpi.comm.mpi import connect
-        except RuntimeError:  # what mpi4py raises where it finds no library
-            raise InputError(
-                "this process was started by an MPI launcher, but mpi4py finds no MPI library; "
-                "install dolmpi's openmpi or mpich extra, or load your site's MPI module"
-            ) from None
+        from dolmpi.comm.singletons import refuse_singletons
+
+        refuse_singletons(comm)
+        from dolmpi.comm.mpi import connect
+
         with connect(comm) as world, world.together():
             yield world

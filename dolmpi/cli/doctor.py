@@ -1,0 +1,113 @@
+"""`dolmpi doctor`. Under a launcher it tests that launch; otherwise it makes one of two ranks."""
+
+import argparse
+import platform
+import re
+import shutil
+import subprocess
+import sys
+from importlib.metadata import version
+
+from dolmpi.cli.launcher import find_launcher, launch_environment
+from dolmpi.cli.slurm import srun_for
+from dolmpi.comm.environment import launched_size
+from dolmpi.comm.library import Library, find_library
+from dolmpi.comm.world import World, join
+from dolmpi.errors import InputError, listed
+
+FAILED = 1
+_SECONDS = 180  # the first exchange compiles its kernels
+_EXCHANGED = "exchange  works"
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.epilog = "To test another launcher, start this under it: srun -n 2 dolmpi doctor"
+
+
+def run(args: argparse.Namespace) -> int:
+    if launched_size() not in (None, 1):
+        return _exchange()
+    _show("dolmpi", f"{version('dolmpi')}, Python {platform.python_version()} ({sys.executable})")
+    _show("cache", _cache_folder())
+    try:
+        library = find_library()
+        _show("library", f"{library.vendor} {library.version}, mpi4py {version('mpi4py')}")
+        launcher = find_launcher()
+    except InputError as error:
+        _show("fault", f"{error}. Runs in one process need no MPI")
+        return FAILED
+    matches = _show_launcher(launcher, library)
+    if shutil.which("sbatch"):
+        _show("SLURM", f"jobs start their ranks with {srun_for(library) or 'mpirun'}")
+    return 0 if _try_two_ranks(launcher) and matches else FAILED
+
+
+def _show(name: str, text: str) -> None:
+    print(f"{name:<9} {text}", flush=True)
+
+
+def _cache_folder() -> str:
+    from dolmpi.compiled import cache_folder
+
+    return (
+        cache_folder()
+        or "no folder is writable, so new code compiles each run; set NUMBA_CACHE_DIR"
+    )
+
+
+def _show_launcher(launcher: str, library: Library) -> bool:
+    """Whether it is of the library's family."""
+    said = _bounded([launcher, "--version"]).stdout
+    is_open_mpi = bool(re.search("Open ?(MPI|RTE)", said))
+    family = "Open MPI" if is_open_mpi else "Hydra" if "HYDRA" in said else said.partition("\n")[0]
+    number = re.search(r"\d+(\.\d+)+", said)
+    _show("launcher", f"{launcher} ({family} {number[0] if number else 'of unknown version'})")
+    matches = is_open_mpi == (library.vendor == "Open MPI")
+    fix = f"no; put {library.vendor}'s mpiexec first on PATH, or keep to one MPI wheel"
+    _show("match", "yes" if matches else fix)
+    other = shutil.which("mpirun")
+    if matches and other and _bounded([other, "--version"]).stdout.split()[1:] != said.split()[1:]:
+        _show("warning", f"typing mpirun starts {other}, of another MPI; use the launcher above")
+    return matches
+
+
+def _try_two_ranks(launcher: str) -> bool:
+    done = _bounded([launcher, "-n", "2", sys.executable, "-P", "-m", "dolmpi", "doctor"])
+    works = done.returncode == 0 and done.stdout.count(_EXCHANGED) == 1
+    if not works:
+        _show("exchange", f"failed, with exit code {done.returncode}:")
+    print(done.stdout if works else done.stdout + done.stderr, end="")
+    return works
+
+
+def _bounded(command: list[str]) -> subprocess.CompletedProcess[str]:
+    """Ends a launcher that hangs with TERM, on which it ends its ranks."""
+    pipe, env = subprocess.PIPE, launch_environment()
+    with subprocess.Popen(
+        command, stdin=subprocess.DEVNULL, stdout=pipe, stderr=pipe, env=env, text=True
+    ) as process:
+        try:
+            out, err = process.communicate(timeout=_SECONDS)
+        except subprocess.TimeoutExpired:
+            process.terminate()
+            out, err = "", f"no answer in {_SECONDS} seconds; check firewalls and host names\n"
+    return subprocess.CompletedProcess(command, process.returncode, out, err)
+
+
+def _exchange() -> int:
+    """A few steps over a ring of the ranks, which must give the bits that one process gives."""
+    with join() as world:
+        import dolmpi as dm
+
+        ring = dm.Network("ring", agents=world.size)
+        spread, alone = (
+            dm.solve(dm.Bilinear(), dm.DOL(0.1), ring, steps=10, verbose=False, comm=comm)
+            for comm in (world, World())
+        )
+        agree = all(world.allgather((spread.iterates == alone.iterates[spread.hosted]).all()))
+        hosts = listed(dict.fromkeys(world.gather(platform.node())))
+        if world.rank == 0 and agree:
+            print(f"{_EXCHANGED}: {world.size} ranks on {hosts} give one process's answer")
+        elif world.rank == 0:
+            _show("exchange", f"wrong: {world.size} ranks on {hosts} differ from one process")
+    return 0 if agree else FAILED

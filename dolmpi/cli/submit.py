@@ -1,0 +1,156 @@
+"""`dolmpi submit`: check a spec, write its batch script and queue it."""
+
+import argparse
+import hashlib
+import json
+import os
+import sys
+from contextlib import redirect_stdout
+from pathlib import Path
+
+from dolmpi.cli import job, slurm
+from dolmpi.cli.arguments import add_json, add_spec
+from dolmpi.comm.world import World
+from dolmpi.errors import InputError
+from dolmpi.runtime.specfile import parse_assignments, read_spec
+
+MOST_TASKS = 10**6
+MOST_BYTES_READ = 100_000_000  # larger data is not for a login node to read
+
+_SBATCH_FLAGS = {
+    "nodes": "how many nodes (default: as SLURM sees fit)",
+    "time": "the time limit of each start, such as 4:00:00; near it the job saves and requeues",
+    "partition": "the partition to queue in",
+    "account": "the account to charge",
+}
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.epilog = "Give a run folder in place of the spec to continue that run."
+    add_spec(parser)
+    add = parser.add_argument
+    add("-n", dest="tasks", type=int, metavar="RANKS", help="how many ranks (default: one a node)")
+    for name, summary in _SBATCH_FLAGS.items():
+        add(f"--{name}", type=int if name == "nodes" else str, help=summary)
+    add("--job-name", help="default: the spec's name")
+    add("--sbatch", action="append", default=[], metavar="OPTION", help="as in --sbatch=--mem=8G")
+    add("--launcher", default="auto", help="srun, mpirun or a command (default: what suits MPI)")
+    add("--out", type=Path, help="the run folder (default: runs/SPEC-JOB)")
+    add("--no-check", action="store_true", help="do not load the spec on this machine")
+    add("--dry-run", action="store_true", help="print the batch script, and queue nothing")
+    add("--here", action="store_true", help="in a batch script: run now, and requeue if need be")
+    add_json(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    source = args.spec.absolute()
+    if source.is_dir() and args.out:
+        raise InputError(f"{args.spec} is a run folder and continues in place, so drop --out")
+    out = source if source.is_dir() else args.out and args.out.absolute()
+    unnumbered = Path("runs", f"{source.stem}-").absolute()
+    changes = [f"--set={change}" for change in args.set]
+    if args.here:
+        if "SLURM_JOB_ID" not in os.environ:
+            raise InputError("--here is for a batch script; elsewhere, use 'dolmpi run'")
+        out = out or Path(f"{unnumbered}{os.environ['SLURM_JOB_ID']}")
+        return job.carry_out(source, changes, out, args.launcher)
+
+    tasks = (args.nodes or 1) if args.tasks is None else args.tasks
+    options = _options(args, tasks)
+    if source == out:
+        _check_run(source, args.set, tasks)
+    else:
+        _check_folder(out or unnumbered)
+        if not args.no_check:
+            with redirect_stdout(sys.stderr):  # the user's code may print
+                _check_spec(source, args.set, tasks)
+    launcher = job.choose_launcher(args.launcher, tasks)
+    queued = source if args.dry_run or source == out else _snapshot(source)
+    words = [sys.executable, "-P", "-m", "dolmpi", "submit", "--here", queued, *changes]
+    command = " ".join(map(slurm.shell_word, [*words, "--launcher", launcher]))
+    if source != out:
+        command += f" --out {slurm.shell_word(out or unnumbered)}"
+        command += "" if out else '"$SLURM_JOB_ID"'
+    script = slurm.batch_script(options, command)
+    if args.dry_run:
+        print(script, end="")
+        return 0
+    number = slurm.ask("sbatch", "--parsable", text=script).split()[-1].partition(";")[0]
+    folder = str(out or f"{unnumbered}{number}")
+    told = f"queued job {number}, whose run folder is {folder}"
+    print(json.dumps({"job": int(number), "folder": folder}) if args.json else told)
+    return 0
+
+
+def _options(args: argparse.Namespace, tasks: int) -> list[str]:
+    if not 1 <= (1 if args.nodes is None else args.nodes) <= tasks <= MOST_TASKS:
+        raise InputError(f"a job needs from 1 to {MOST_TASKS:,} ranks, and at least one a node")
+    for option in args.sbatch:
+        if not option.startswith("--"):
+            raise InputError(
+                f"--sbatch takes a long option, as in --sbatch=--mem=8G, not {option!r}"
+            )
+    given = {name: getattr(args, name) for name in _SBATCH_FLAGS}
+    return [
+        f"--job-name={args.job_name or args.spec.stem}",
+        f"--ntasks={tasks}",
+        *(f"--{name}={value}" for name, value in given.items() if value is not None),
+        f"--signal=B:USR1@{slurm.warning_seconds(args.time)}",
+        "--requeue",
+        "--open-mode=append",
+        *args.sbatch,
+    ]
+
+
+def _check_run(folder: Path, assignments: list[str], tasks: int) -> None:
+    from dolmpi.runtime.folder import SPEC, read_manifest
+
+    read_manifest(folder)
+    parse_assignments(assignments)
+    _check_ranks(tasks, read_spec(folder / SPEC)["network"].get("agents", tasks))
+
+
+def _check_ranks(tasks: int, agents: int) -> None:
+    if tasks > agents:
+        raise InputError(f"there are more ranks ({tasks}) than agents ({agents}); lower -n")
+
+
+def _check_folder(out: Path) -> None:
+    if out.exists() and (out.is_file() or any(out.iterdir())):
+        raise InputError(f"{out} is in use; choose another --out, or submit a run to continue it")
+    nearest = next(folder for folder in (out, *out.parents) if folder.exists())
+    if not nearest.is_dir() or not os.access(nearest, os.W_OK):
+        raise InputError(f"cannot write the run folder in {nearest}")
+
+
+def _check_spec(path: Path, assignments: list[str], tasks: int) -> None:
+    """Find now what would otherwise be found after the wait in the queue."""
+    from dolmpi.problems.site import Site
+    from dolmpi.runtime.solve import load_spec
+
+    as_queued = World()
+    as_queued.size = tasks  # the default number of agents
+    spec = load_spec(path, parse_assignments(assignments), as_queued)
+    _check_ranks(tasks, spec.network.agents)
+    files = [value for value in vars(spec.problem).values() if isinstance(value, Path)]
+    common = [file for file in files if "{agent}" not in str(file)]  # others may be on the nodes
+    for file in common:
+        if not file.exists():
+            raise InputError(f"the spec names {file}, which does not exist")
+    if files and files == common and sum(f.stat().st_size for f in files) <= MOST_BYTES_READ:
+        settings = spec.settings
+        spec.problem.build(Site(World(), spec.network.perron, settings.objective, settings.seed))
+
+
+def _snapshot(spec: Path) -> Path:
+    """A copy that edits during the wait do not reach. Beside the spec, its paths mean the same."""
+    try:
+        text = spec.read_bytes()
+        if not os.access(spec.parent, os.W_OK):
+            return spec
+        copy = spec.with_name(f".dolmpi-{hashlib.sha256(text).hexdigest()[:12]}.toml")
+        if not copy.exists() or copy.read_bytes() != text:
+            copy.write_bytes(text)
+    except OSError as error:
+        raise InputError(f"cannot copy the spec {spec}: {error.strerror}") from None
+    return copy

@@ -1,0 +1,53 @@
+import json
+import sys
+
+import pytest
+from cluster import namespaces
+from launching import launch
+
+pytestmark = [pytest.mark.system, pytest.mark.launches]
+
+STEPS, LARGE = 30, 5000
+SCRIPT = f"""
+import json
+import numpy as np
+from mpi4py import MPI
+import dolmpi as dm
+from dolmpi.comm.transport import Transport
+
+in_reach, connect = [], Transport.connect
+Transport.connect = lambda self, *a: in_reach.append(sorted(self.addresses)) or connect(self, *a)
+
+links = np.eye(6) + np.roll(np.eye(6), 1, axis=1) + 2 * np.roll(np.eye(6), 3, axis=1)
+same = []
+for size in (20, {LARGE}):
+    run = dm.Bilinear(size=size), dm.DOL(0.1), dm.Network(links / 4)
+    spread, alone = (
+        dm.solve(*run, steps={STEPS}, verbose=False, comm=comm) for comm in (None, MPI.COMM_SELF)
+    )
+    same.append(np.array_equal(spread.iterates, alone.iterates[spread.hosted]))
+    same.append(np.array_equal(spread.history["mse"], alone.history["mse"]))
+ranks = MPI.COMM_WORLD.gather([same, in_reach])
+if ranks:
+    print(json.dumps(ranks))
+"""
+
+
+@pytest.fixture
+def two_hosts():
+    try:
+        with namespaces.hosts(2) as hosts:
+            yield hosts
+    except namespaces.Unavailable as reason:
+        pytest.skip(str(reason))
+
+
+def test_two_hosts_over_tcp_give_the_one_host_answer(two_hosts, tmp_path):
+    (tmp_path / "job.py").write_text(SCRIPT)
+    done = launch(*two_hosts.mpirun(2, ranks_each=2), sys.executable, tmp_path / "job.py")
+    assert done.returncode == 0, done.stderr
+    same, in_reach = zip(*json.loads(done.stdout.splitlines()[-1]), strict=True)
+    assert all(map(all, same))
+    # Small rows all travel. Large ones are read in place on their own host, and sent to the other.
+    assert in_reach == ([[0], [0, 1]], [[1], [0, 1]], [[2], [2, 3]], [[3], [2, 3]])
+    assert min(map(two_hosts.bytes_sent, (1, 2))) > STEPS * 3 * (2 * LARGE * 8)

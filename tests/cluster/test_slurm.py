@@ -1,0 +1,216 @@
+"""Real jobs on a private SLURM."""
+
+import json
+import os
+import shlex
+import time
+from pathlib import Path
+
+import numpy as np
+import pytest
+from launching import dolmpi, launch, outcome
+
+import dolmpi as dm
+from dolmpi.cli.job import MOST_IDLE_STARTS, saved_step
+from dolmpi.comm.library import find_library
+
+pytestmark = [pytest.mark.system, pytest.mark.launches, pytest.mark.usefixtures("slurm")]
+
+LAUNCH = Path(__file__).parents[2] / "launch"
+AWKWARD = """a b'c"d %j $HOME `e` \\f #g\n#SBATCH --hold\r\n#PBS -h é"""
+SPEC = "steps = 3000\nproblem.kind = 'game.py:game'\nnetwork.agents = 4\nalgorithm.mu_x = 0.01\n"
+GAME = """
+import pathlib, time
+import dolmpi as dm
+
+def agent(k):
+    def grad_x(x, y, noise):
+        if pathlib.Path("slow").exists():
+            time.sleep(0.02)
+        return y + k + noise
+    return dm.Local(grad_x, lambda x, y, noise: x - noise, lambda rng: rng.random())
+
+game = dm.Custom(agent, [1.0, 2.0], [0.0, 1.0])
+"""
+
+
+@pytest.fixture(autouse=True)
+def spec(tmp_path, monkeypatch):
+    """Of a run that crawls for as long as there is a file named slow."""
+    monkeypatch.chdir(tmp_path)
+    Path("game.py").write_text(GAME)
+    Path("spec.toml").write_text(SPEC)
+    yield Path("spec.toml")
+    ask("scancel", "--me")
+    for log in tmp_path.glob("*.out"):
+        print(log.name, log.read_text())
+
+
+def ask(*command):
+    done = launch(*command)
+    assert done.returncode == 0, done.stderr
+    return done.stdout.strip()
+
+
+def until(condition):
+    deadline = time.monotonic() + 150
+    while not condition():
+        assert time.monotonic() < deadline, ask("squeue", "--states=all")
+        time.sleep(0.2)
+
+
+def field(job, name):
+    return ask("squeue", "--noheader", "--states=all", f"--jobs={job}", f"--Format={name}:200")
+
+
+def settled(job):
+    """The state in which the job stops running."""
+    until(lambda: field(job, "State") not in ("RUNNING", "COMPLETING"))
+    return field(job, "State")
+
+
+def start(job):
+    """A requeued job would wait two minutes. Its nodes need only to finish clearing up."""
+    until(lambda: not any(Path(os.environ["SLURM_LOCAL_DIR"]).glob(f"spool/*/*_{job}.*")))
+    time.sleep(1)
+    launch("scontrol", "update", f"jobid={job}", "StartTime=now")
+
+
+def completes(job):
+    until(lambda: field(job, "State") not in ("PENDING", "RUNNING", "COMPLETING"))
+    return field(job, "State") == "COMPLETED"
+
+
+def until_past_its_checkpoint(run):
+    def steps():
+        manifest = json.loads((run / "run.json").read_text()) if (run / "run.json").exists() else {}
+        return manifest.get("status") == "running" and max(manifest["timeline"], default=[0])[0]
+
+    until(lambda: steps() > saved_step(run))
+
+
+def warn(job):
+    """As SLURM does before the time limit."""
+    ask("scancel", "--batch", "--signal=USR1", job)
+
+
+def preempt(job):
+    ask("sbatch", "--partition=urgent", "--nodes=2", "--exclusive", "--wrap=true")
+
+
+def cancel(job):
+    ask("scancel", job)
+
+
+def assert_unbroken(run, ranks, changes=None):
+    dm.run("spec.toml", changes, out="unbroken", overwrite=True, verbose=False)
+    np.testing.assert_equal(*(dict(np.load(f"{each}/solution.npz")) for each in (run, "unbroken")))
+    assert (run / "history.csv").read_text() == Path("unbroken/history.csv").read_text()
+    assert json.loads((run / "run.json").read_text())["ranks"] == ranks
+
+
+def test_the_one_node_script_requeues_through_mpirun(spec):
+    Path("slow").touch()
+    job = ask("sbatch", "--parsable", "--ntasks=2", LAUNCH / "one-node.sbatch", spec)
+    run = Path(f"runs/spec-{job}")
+    until_past_its_checkpoint(run)
+    warn(job)
+    assert settled(job) == "PENDING"
+    assert 0 < saved_step(run) < 3000
+    Path("slow").unlink()
+    start(job)
+    assert completes(job)
+    assert Path(f"slurm-{job}.out").read_text().count("mpiexec -n 2") == 2
+    assert_unbroken(run, ranks=2)
+
+
+def test_the_script_for_several_nodes_uses_srun(spec):
+    spec.write_text(SPEC.replace("3000", "30"))  # ranks that think they have a core each spin
+    job = ask("sbatch", "--parsable", "--ntasks-per-node=2", LAUNCH / "several-nodes.sbatch", spec)
+    assert completes(job)
+    assert field(job, "NumNodes") == "2"
+    assert f"--mpi={find_library().srun_plugin}" in Path(f"slurm-{job}.out").read_text()
+    assert_unbroken(Path(f"runs/spec-{job}"), ranks=4)
+
+
+def test_an_array_task_requeues_alone_and_needs_no_mpi(spec, monkeypatch):
+    monkeypatch.setenv("MPI4PY_LIBMPI", "absent")
+    Path("slow").touch()
+    job = ask("sbatch", "--parsable", "--array=1-2", LAUNCH / "array.sbatch", spec)
+    runs = {seed: Path(f"runs/array-{job}/seed-{seed}") for seed in (1, 2)}
+    until_past_its_checkpoint(runs[2])
+    warn(f"{job}_2")  # the last task has the id of the whole array
+    assert settled(f"{job}_2") == "PENDING"
+    Path("slow").unlink()
+    start(f"{job}_2")
+    for seed, run in runs.items():
+        assert completes(f"{job}_{seed}")
+        assert field(f"{job}_{seed}", "RestartCnt") == str(seed - 1)
+        assert_unbroken(run, ranks=1, changes={"seed": seed})
+
+
+def test_a_submitted_run_survives_all_but_its_owners_cancel(spec):
+    Path("slow").touch()
+    run, name = Path(AWKWARD, "run"), AWKWARD + " hetjob packjob"
+    flags = "-n", 2, "--nodes", 2, "--json", "--job-name", name, "--sbatch=--begin=now+1hour"
+    # Preemption cancels this partition's jobs after a grace time, and SLURM requeues none of them.
+    job = outcome(dolmpi("submit", spec, *flags, "--partition", "doomed", "--out", run))["job"]
+    assert field(job, "Name") == name.replace("\n", " ").replace("\r", " ")
+    spec.write_text("edited while the job waits")
+    for event, state in ((warn, "PENDING"), (preempt, "PENDING"), (cancel, "CANCELLED")):
+        start(job)
+        until_past_its_checkpoint(run)
+        before = saved_step(run)
+        event(job)
+        assert (settled(job), saved_step(run) > before) == (state, True), event.__name__
+
+    job = outcome(dolmpi("submit", run, "-n", 2, "--json"))["job"]
+    until_past_its_checkpoint(run)
+    preempt(job)  # here SLURM requeues it, with no grace
+    assert settled(job) == "PENDING"
+    Path("slow").unlink()
+    start(job)
+    assert completes(job)
+    assert field(job, "RestartCnt") == "1"
+    spec.write_text(SPEC)
+    assert_unbroken(run, ranks=2)
+
+
+def test_requeues_without_progress_are_bounded(spec):
+    warns_early = "import os, signal\nos.kill(os.getppid(), signal.SIGUSR1)\ntime.sleep(0.5)\n"
+    Path("game.py").write_text(GAME + warns_early)
+    job = outcome(dolmpi("submit", spec, "--no-check", "--json"))["job"]
+    for restarts in range(1, MOST_IDLE_STARTS):
+        until(lambda n=restarts: field(job, "RestartCnt") == str(n) and settled(job) == "PENDING")
+        start(job)
+    assert not completes(job)
+    assert "saved no further step" in Path(f"slurm-{job}.out").read_text()
+
+
+def test_plain_srun_is_refused_with_the_fix(spec):
+    done = launch("srun", "--mpi=none", "-n", 2, "dolmpi", "run", spec)
+    assert done.returncode == 2
+    assert done.stderr.count(f"srun --mpi={find_library().srun_plugin}") == 1
+    assert not Path("runs").exists()
+
+
+def test_one_task_needs_no_mpi(spec):
+    command = "srun", "--mpi=pmi2", "-n", 1, "dolmpi", "run", spec, "--json"
+    assert outcome(launch(*command, env={"MPI4PY_LIBMPI": "absent"}))["steps"] == 3000
+
+
+def test_commands_typed_into_an_interactive_job(spec):
+    spec.write_text(SPEC.replace("3000", "30"))
+    mpi = f"--mpi={find_library().srun_plugin}"
+    Path("typed").write_text(
+        '[ "$SLURM_PROCID" = 0 ] || exit 0\n'
+        "dolmpi run spec.toml --out alone\n"
+        "dolmpi run spec.toml --out four -n 4\n"
+        f"srun --overlap {mpi} -n 2 dolmpi run spec.toml --out two\n"
+        "sbatch --wait -n 1 --wrap 'dolmpi run spec.toml --out batch'\n"
+        "true\n"
+    )
+    shell = ["srun", mpi, "--nodelist", ask("hostname", "-s"), "-n2", "--pty", "bash", "typed"]
+    print(ask("script", "--quiet", "--command", shlex.join(shell), "/dev/null"))
+    for run, ranks in (("alone", 1), ("four", 4), ("two", 2), ("batch", 1)):
+        assert_unbroken(Path(run), ranks)
