@@ -7,6 +7,7 @@ import shutil
 import subprocess
 import sys
 from importlib.metadata import version
+from pathlib import Path
 
 from dolmpi.cli.launcher import find_launcher, launch_environment
 from dolmpi.cli.slurm import srun_for
@@ -66,8 +67,10 @@ def _show_launcher(launcher: str, library: Library) -> bool:
     fix = f"no; put {library.vendor}'s mpiexec first on PATH, or keep to one MPI wheel"
     _show("match", "yes" if matches else fix)
     other = shutil.which("mpirun")
-    if matches and other and _bounded([other, "--version"]).stdout.split()[1:] != said.split()[1:]:
-        _show("warning", f"typing mpirun starts {other}, of another MPI; use the launcher above")
+    if matches and other and Path(other).resolve().parent != Path(launcher).resolve().parent:
+        _show(
+            "warning", f"typing mpirun starts {other}, of another installation; use the one above"
+        )
     return matches
 
 

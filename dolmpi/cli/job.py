@@ -67,7 +67,7 @@ def choose_launcher(asked: str, tasks: int) -> str:
 
 
 def _launch_words(launcher: str) -> list[str]:
-    tasks = int(os.environ.get("SLURM_NTASKS") or os.environ.get("SLURM_JOB_NUM_NODES", 1))
+    tasks = int(os.environ.get("SLURM_NTASKS") or os.environ.get("SLURM_JOB_NUM_NODES", "1"))
     launcher = choose_launcher(launcher, tasks)
     if launcher in ("auto", "srun", "mpirun"):
         return [] if tasks == 1 else [find_launcher(), "-n", str(tasks)]
