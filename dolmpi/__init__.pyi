@@ -37,6 +37,7 @@ from .runtime.result import Status as Status
 from .runtime.resume import resume as resume
 from .runtime.solve import run as run
 from .runtime.solve import solve as solve
+from .runtime.sweep import SweepResult as SweepResult
 from .runtime.sweep import sweep as sweep
 from .sets import Ball as Ball
 from .sets import Box as Box

@@ -13,6 +13,9 @@ from numba import njit
 from numba.core.caching import CompileResultCacheImpl, FunctionCache, IndexDataCacheFile
 from numba.core.runtime import rtsys
 
+# Unless it is stated, a function takes fastmath from whichever caller happens to compile it first.
+_DEFAULTS = {"error_model": "numpy", "fastmath": False}
+
 
 class _Entries(IndexDataCacheFile):
     """A file for each signature, CPU and source text. numba's own index is rewritten without a
@@ -87,7 +90,7 @@ def compiled(function: Any = None, /, **options: Any) -> Any:
     if function is None:
         return lambda function: compiled(function, **options)
     _digest(function.__code__.co_filename)
-    dispatcher = njit(function, error_model="numpy", no_cfunc_wrapper=True, **options)
+    dispatcher = njit(function, no_cfunc_wrapper=True, **_DEFAULTS | options)
     dispatcher._cache = _QuickCache(function)
     return dispatcher
 
@@ -98,7 +101,7 @@ def inlined(function: Any = None, /, **options: Any) -> Any:
         return lambda function: inlined(function, **options)
     _digest(function.__code__.co_filename)
     unwrapped = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
-    return njit(function, error_model="numpy", forceinline=True, **unwrapped, **options)
+    return njit(function, forceinline=True, **unwrapped, **_DEFAULTS | options)
 
 
 def cache_folder() -> str | None:

@@ -3,7 +3,7 @@
 import argparse
 import json
 import sys
-from contextlib import redirect_stdout
+from contextlib import closing, redirect_stdout
 from typing import Any
 
 import numpy as np
@@ -36,7 +36,8 @@ def run(args: argparse.Namespace) -> int:
     with join() as world:
         with redirect_stdout(sys.stderr if args.json else sys.stdout):  # the user's code may print
             spec, block = prepare(load_spec(args.spec, parse_assignments(args.set), world), world)
-            _try_gradients(block)
+            with closing(block):
+                _try_gradients(block)
             if world.rank:
                 return 0
             facts = _facts(spec, block)

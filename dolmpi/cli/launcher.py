@@ -15,12 +15,13 @@ from dolmpi.runtime.manifest import never_began
 
 RESTARTS = 3
 
-# Open MPI 5 and 4 need telling; MPICH ignores these and allows it all.
+# More ranks than cores, and running as root: Open MPI 5 and 4 need telling.
 _PERMISSIONS = {
     "PRTE_MCA_rmaps_default_mapping_policy": ":oversubscribe",
     "OMPI_MCA_rmaps_base_oversubscribe": "1",
     "OMPI_ALLOW_RUN_AS_ROOT": "1",
     "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
+    "SLURM_OVERLAP": "1",  # in an srun shell, MPICH starts a step beside the shell's own
 }
 # Shared windows do not use this part of Open MPI, but it prints errors when one is made.
 _QUIET = {"OMPI_MCA_osc": "^ucx"}
@@ -61,7 +62,7 @@ def launch(ranks: int, words: list[str]) -> int:
     from dolmpi.cli.supervisor import Supervisor
 
     prefix = [find_launcher(), "-n", str(ranks), sys.executable, "-P", "-m", "dolmpi"]
-    saves = words[0] in ("run", "resume")
+    saves = words[0] in ("run", "resume", "sweep")
     parser = argparse.ArgumentParser()
     add_restarts(parser)
     add_json(parser)

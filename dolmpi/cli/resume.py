@@ -7,14 +7,15 @@ from typing import TYPE_CHECKING
 from dolmpi.cli.arguments import add_json, add_ranks
 from dolmpi.cli.launcher import add_restarts
 from dolmpi.cli.run import conduct
-from dolmpi.comm.world import World
+from dolmpi.comm.world import World, join
+from dolmpi.report.trials import SWEEP_MANIFEST
 
 if TYPE_CHECKING:
     from dolmpi.runtime.result import Result
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("folder", type=Path, help="a run folder")
+    parser.add_argument("folder", type=Path, help="the folder of a run or a sweep")
     add_ranks(parser)
     parser.add_argument("--steps", type=int, help="a new total, to extend the run")
     parser.add_argument(
@@ -29,6 +30,13 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
+    with join() as world:
+        is_sweep = world.broadcast((args.folder / SWEEP_MANIFEST).is_file())
+    if is_sweep:
+        from dolmpi.cli.sweep import resume
+
+        return resume(args)
+
     def work(world: World) -> "Result":
         from dolmpi.runtime.loop import Outputs
         from dolmpi.runtime.resume import carry_on

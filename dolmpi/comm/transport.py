@@ -1,19 +1,16 @@
 """Moving rows between ranks, from compiled code: a neighbourhood collective, or shared memory."""
 
-import ctypes
 import shutil
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-from llvmlite import ir
 from mpi4py import MPI
 from numba import types
-from numba.core import cgutils
-from numba.extending import intrinsic
 
 from dolmpi.comm.mpi import MpiWorld
+from dolmpi.comm.native import address, call_c, handle
 from dolmpi.comm.routes import Route
 from dolmpi.compiled import compiled, inlined
 from dolmpi.engine.calls import Call, Op
@@ -21,12 +18,6 @@ from dolmpi.errors import InputError
 
 SHARED_FROM_BYTES = 16_384  # from this row size, reading in place beats copying
 _MOST_ENTRIES = 2**31 - 1  # MPI counts are C ints
-
-
-def _address(function: str) -> int:
-    """Of a C function in the MPI library that mpi4py has loaded."""
-    pointer = getattr(ctypes.CDLL(MPI.__file__), function)
-    return ctypes.cast(pointer, ctypes.c_void_p).value or 0
 
 
 class _Side(NamedTuple):
@@ -69,13 +60,13 @@ class Transport:
 
     def around(self, mix: Op, columns: range, turn: np.ndarray) -> list[Op]:
         """The ops of one round, with `mix` where every needed row is ready."""
-        clock, ops = (_address("MPI_Wtime"), self.waited), [mix]
+        clock, ops = (address("MPI_Wtime"), self.waited), [mix]
         if self._node:
-            fence = Call(_barrier, _address("MPI_Barrier"), self._node.handle, *clock)
+            fence = Call(_barrier, address("MPI_Barrier"), handle(self._node), *clock)
             ops = [fence, mix, fence]
         if self._travels:
             datatype = MPI.DOUBLE if self.message.dtype == np.float64 else MPI.FLOAT
-            mpi = _address("MPI_Neighbor_alltoallv"), datatype.handle, self._graph.handle
+            mpi = address("MPI_Neighbor_alltoallv"), handle(datatype), handle(self._graph)
             sides = self._side(0, len(columns)), self._side(1, len(columns))
             rows = self.message, self._leaving, columns.start
             ops.insert(0, Call(_exchange, *rows, *sides, turn, *mpi, *clock))
@@ -111,25 +102,12 @@ class Transport:
         self.addresses = {rank: window.Shared_query(at)[0].address for at, rank in enumerate(ranks)}
 
 
-@intrinsic
-def _call_c(_: Any, function: Any, args: Any, result: Any) -> Any:
-    """Call a C function whose arguments are handles and pointers, each passed as a word."""
-
-    def codegen(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        words = cgutils.unpack_tuple(builder, values[1])
-        returns = context.get_value_type(result.instance_type)
-        pointer = ir.FunctionType(returns, [word.type for word in words]).as_pointer()
-        return builder.call(builder.inttoptr(values[0], pointer), words)
-
-    return result.instance_type(function, args, result), codegen
-
-
 @inlined
 def _wait_in(function: int, args: Any, wtime: int, waited: np.ndarray) -> None:
-    began = _call_c(wtime, (), types.float64)
-    if _call_c(function, args, types.int32):
+    began = call_c(wtime, (), types.float64)
+    if call_c(function, args, types.int32):
         raise RuntimeError("MPI reported an error in the exchange between neighbours")
-    waited[0] += _call_c(wtime, (), types.float64) - began
+    waited[0] += call_c(wtime, (), types.float64) - began
 
 
 @compiled

@@ -77,7 +77,8 @@ def _frames(calls: Any) -> list[int]:
 def _join_calls(ops: Sequence[Op]) -> list[Op]:
     joined: list[Op] = []
     for native, run in groupby(ops, lambda op: isinstance(op, Call)):
-        joined += [partial(_run_table, np.array([_frames(run)]), 0, 1)] if native else run
+        alike = list(run)
+        joined += [partial(_run_table, np.array([_frames(alike)]), 0, 1)] if native else alike
     return joined
 
 

@@ -60,7 +60,7 @@ class Tape:
         period = 1
         for signal in [*memories, *(each for _, signals in self._entries for each in signals)]:
             origin, lag = signal.origin()
-            origin.ring += [np.zeros(shape, dtype) for _ in range(len(origin.ring), lag + 1)]
+            origin.ring += [_aligned_zeros(shape, dtype) for _ in range(len(origin.ring), lag + 1)]
             period = math.lcm(period, len(origin.ring))
         return [self._ops(step) for step in range(period)]
 
@@ -85,6 +85,13 @@ class Tape:
             return Call(_sum_rows, out, *span, sources, table, clock, sizes, side, first_step_only)
 
         return bind
+
+
+def _aligned_zeros(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+    """On a cache line, since BLAS libraries round differently at different alignments."""
+    size = math.prod(shape) * dtype.itemsize
+    room = np.zeros(size + 64, np.uint8)
+    return np.ndarray(shape, dtype, room, offset=-room.ctypes.data % 64)
 
 
 @compiled

@@ -19,7 +19,7 @@ class Cholesky:
             accurate = False
         if not accurate:  # QR finds the same factor without squaring the condition number
             root = np.vstack([rows.T, np.diag(diagonal**0.5), np.full(len(rows), constant**0.5)])
-            self.factor = np.linalg.qr(root, mode="r").T
+            self.factor = np.transpose(np.linalg.qr(root, mode="r"))
         blocks = [slice(start, start + BLOCK) for start in range(0, len(rows), BLOCK)]
         self.blocks = [(at, np.linalg.inv(self.factor[at, at].T)) for at in blocks]
 

@@ -5,6 +5,8 @@ means do not count, as moves within a simplex sum to zero, and the dominant sing
 go into each player's metric.
 """
 
+from typing import Any
+
 import numpy as np
 
 from dolmpi.games.certificate import Certificate, Matrix
@@ -50,7 +52,7 @@ class Halpern:
     def _load(self, dtype: type) -> None:
         payoffs = self.best.payoffs
         if isinstance(payoffs, np.ndarray):
-            self.matrix = np.empty_like(payoffs, dtype)
+            self.matrix: Any = np.empty_like(payoffs, dtype)
             centre = payoffs[:: 1 + len(payoffs) // 32].mean()
             centre = np.clip(centre, self.best.value - self.unit, self.best.value + self.unit)
             for start in range(0, len(payoffs), 64):  # in blocks, to need no second copy

@@ -79,8 +79,8 @@ class _Subgame:
         gains, losses = best.payoffs @ y, x @ best.payoffs
         better_rows = np.count_nonzero(gains > gains[rows].max() + best.rounding)
         better_columns = np.count_nonzero(losses < losses[columns].min() - best.rounding)
-        self.rows = _widened(rows, gains, better_rows)
-        self.columns = _widened(columns, -losses, better_columns)
+        self.rows = _widened(rows, gains, int(better_rows))
+        self.columns = _widened(columns, -losses, int(better_columns))
         return bool(best.gap > tol and better_rows + better_columns)
 
 

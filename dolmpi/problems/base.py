@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from numbers import Real
 from typing import Any, ClassVar
 
 import numpy as np
@@ -89,7 +90,8 @@ class Block:
         return {"stationarity": self.stationarity(centroid[None], gradient[None])[0]}
 
     def curvatures(self) -> np.ndarray | None:
-        """Each hosted agent's Lipschitz constant for choosing steps; None has it measured."""
+        """Each hosted agent's Lipschitz constant for choosing steps, or one for each player, in
+        two columns. None has it measured."""
         return None
 
     def state(self) -> dict[str, np.ndarray]:
@@ -108,7 +110,10 @@ class Block:
         return {}
 
     def finish(self, centroid: np.ndarray) -> None:
-        """Collective: the run has ended at this centroid."""
+        """Collective: the run has ended at this centroid, and has not diverged."""
+
+    def close(self) -> None:
+        """Give back what was borrowed, however the run has ended."""
 
     def split(self, z: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Views of one point's x and y, in their own shapes."""
@@ -163,3 +168,14 @@ def check_block_size(numbers: int) -> None:
             f"a rank's agents would hold {numbers:,} numbers, and the limit is {MOST_NUMBERS:,}; "
             "use more ranks"
         )
+
+
+def check_rows(rows: Sequence[float | None]) -> np.ndarray | None:
+    if all(count is None for count in rows):
+        return None
+    for agent, count in enumerate(rows):
+        if not isinstance(count, Real) or not 0 < float(count) < np.inf:
+            raise InputError(
+                f"agent {agent} has rows={count!r}; give every agent a positive number"
+            )
+    return np.array(rows, float)

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
-from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -10,7 +9,7 @@ import numpy as np
 from dolmpi.engine.calls import Op
 from dolmpi.engine.machine import EXACT, FRESH, Query
 from dolmpi.errors import InputError, blaming, listed
-from dolmpi.problems.base import Block, Problem, as_array, check_block_size
+from dolmpi.problems.base import Block, Problem, as_array, check_block_size, check_rows
 from dolmpi.problems.jitted import JittedAgents
 from dolmpi.problems.local import Local, as_gradient, callable_on_views, drawer
 from dolmpi.problems.site import Site
@@ -54,7 +53,7 @@ class CustomBlock(Block):
         rows, sampled = zip(
             *(each for own in site.world.allgather(facts) for each in own), strict=True
         )
-        self.rows = _check_rows(rows)
+        self.rows = check_rows(rows)
         super().__init__(problem, site, x0, y0, self.rows)
         self.noisy = any(sampled)
         self._solution = _check_solution(problem.solution, [x0[0].size, y0[0].size])
@@ -197,17 +196,6 @@ def _make_local(problem: Custom, agent: int) -> Local:
         if not isinstance(local, Local):
             raise InputError(f"agent(k) must return a dolmpi.Local, not {type(local).__name__}")
     return local
-
-
-def _check_rows(rows: Sequence[float | None]) -> np.ndarray | None:
-    if all(count is None for count in rows):
-        return None
-    for agent, count in enumerate(rows):
-        if not isinstance(count, Real) or not 0 < float(count) < np.inf:
-            raise InputError(
-                f"agent {agent} has rows={count!r}; give every agent a positive number"
-            )
-    return np.array(rows, float)
 
 
 def _check_solution(solution: Any, sizes: list[int]) -> np.ndarray | None:

@@ -5,7 +5,6 @@ import io
 import json
 import math
 import os
-import pkgutil
 import shutil
 import time
 from collections.abc import Iterator
@@ -18,10 +17,11 @@ import tomli_w
 
 from dolmpi.comm.supervision import tell
 from dolmpi.errors import InputError
+from dolmpi.report.page import write_report
 from dolmpi.runtime.manifest import FORMAT_VERSION, MANIFEST, never_began, read_json, read_manifest
 from dolmpi.runtime.result import Result
 from dolmpi.runtime.run import Run
-from dolmpi.runtime.storage import LOCK, PARTIAL, locked, replacing, warn, write_text
+from dolmpi.runtime.storage import PARTIAL, claim, locked, replacing, warn, write_text
 from dolmpi.runtime.stored_spec import needed_objects, storable
 
 SPEC, NETWORK = "spec.toml", "network.npz"
@@ -129,7 +129,7 @@ class RunFolder:
         if self.failures or (self._is_complete and (self.path / REPORT).exists()):
             return
         try:
-            pkgutil.resolve_name("dolmpi.report.page:write_report")(self.path)
+            write_report(self.path)
         except Exception as error:
             warn(f"the run is saved, but its report is not: {error}")
 
@@ -156,14 +156,7 @@ class RunFolder:
     def _claim(self, create: bool) -> None:
         """Lock the folder, and refuse one that holds something else."""
         path = self.path
-        if path.exists() and not path.is_dir():
-            raise InputError(f"{path} is a file, so it cannot be the run folder")
-        if create:
-            path.mkdir(parents=True, exist_ok=True)
-        names = {each.name for each in path.glob("*")} - {LOCK, MANIFEST + PARTIAL}
-        if names and MANIFEST not in names:
-            raise InputError(f"{path} holds files that are not a run's; choose another folder")
-        if (names or create) and not self._is_locked:
+        if claim(path, "run", MANIFEST, create) and not self._is_locked:
             self._cleanup.enter_context(locked(path))
             self._is_locked = True
         if (path / MANIFEST).exists() and not self._overwrite and not never_began(path):

@@ -41,9 +41,10 @@ def prepare(spec: Spec, world: World) -> tuple[Spec, Block]:
 
 class Run:
     def __init__(self, spec: Spec, world: World, cleanup: ExitStack) -> None:
-        """Collective. `cleanup` frees the MPI objects."""
+        """Collective. `cleanup` frees the MPI objects and closes the block."""
         self.world = world
         self.spec, self.block = spec, block = prepare(spec, world)
+        cleanup.callback(block.close)
         self._network = network = spec.algorithm.runs_on(spec.network, block.sets)
         site, seed = block.site, spec.settings.seed
         self.clock = clock = np.zeros(1, np.int64)
@@ -110,7 +111,8 @@ class Run:
         centroid = points[0].astype(block.start.dtype)
         x, y = block.split(centroid)
         x_average, y_average = block.split(points[1]) if block.averaged else (None, None)
-        block.finish(centroid)
+        if status is not Status.DIVERGED:
+            block.finish(centroid)
         return Result(
             status=status,
             steps=int(history["step"][-1]),

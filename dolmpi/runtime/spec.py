@@ -3,6 +3,7 @@
 import dataclasses
 import difflib
 import importlib.util
+import inspect
 import pkgutil
 import sys
 from collections.abc import Mapping
@@ -56,9 +57,8 @@ class Spec:
     network: Network
     settings: Settings = Settings()
     monitor: MonitorOptions = MonitorOptions()
-    from_files: Mapping[str, Table] = dataclasses.field(
-        default_factory=dict
-    )  # the user's own kinds
+    # The sections whose kind is in the user's own file.
+    from_files: Mapping[str, Table] = dataclasses.field(default_factory=dict)
     checkpoint: CheckpointOptions = CheckpointOptions()
 
     @classmethod
@@ -129,6 +129,11 @@ def _sections(table: Table) -> dict[str, Table]:
     for key, value in table.items():
         if key in SECTIONS and not isinstance(value, dict):
             raise InputError(f"{key} must be a section, [{key}], with its keys on the lines below")
+        if key == "sweep":
+            raise InputError(
+                "this spec has a [sweep] section; run it with dolmpi sweep, or remove the section "
+                "for a single run"
+            )
         if key not in SECTIONS and key not in top:
             nested = [
                 f"{name}.{field.name}"
@@ -151,6 +156,8 @@ def _instance(
     keys = dict(table)
     kind = str(keys.pop("kind"))
     file, _, name = kind.rpartition(":")
+    if kind.endswith(".py"):
+        raise InputError(f'[{section}] must name something in the file: kind = "{kind}:NAME"')
     if not file:
         kinds: Mapping[str, Any] = PROBLEMS if base is Problem else ALGORITHMS
         found = kinds.get(kind.lower().replace("_", "-"))
@@ -170,6 +177,11 @@ def _instance(
         found = found.from_table(keys, section, folder)
         keys = found.to_table()
     elif callable(found):
+        try:
+            inspect.signature(found).bind(**keys)
+        except TypeError as error:
+            call = f"{name}{inspect.signature(found)}"
+            raise InputError(f"[{section}] does not suit {call}: {error}") from None
         found = found(**keys)
     elif keys:
         raise InputError(f"[{section}] {name} is ready-made and takes no keys: {listed(keys)}")
@@ -183,7 +195,10 @@ def _instance(
 def _run_file(path: Path, modified: int) -> dict[str, Any]:
     """Import the user's file as a module, with its own folder on the path as a script has."""
     sys.path.insert(0, str(path.parent))
-    found = importlib.util.spec_from_file_location(f"dolmpi_user_{path.stem}", path)
+    # numba's cache knows a module by name, so keep the file's own unless another module has it.
+    known = sys.modules.get(path.stem)
+    is_free = known is None or getattr(known, "__file__", None) == str(path)
+    found = importlib.util.spec_from_file_location(path.stem + "_in_spec" * (not is_free), path)
     if found is None or found.loader is None:
         raise InputError(f"{path} is not a Python file")
     module = sys.modules[found.name] = importlib.util.module_from_spec(found)
@@ -197,6 +212,8 @@ def _network(table: Table, folder: Path, default_agents: int) -> Network:
     NetworkOptions.check_keys(keys, "network", also=["graph"])
     names = [graph] if isinstance(graph, str) else graph
     if isinstance(names, list) and names and all(isinstance(name, str) for name in names):
+        if not all(name.strip() for name in names):
+            raise InputError("[network] graph is empty; name a family, such as ring, or a file")
         graph = [family(name) or folder / Path(name).expanduser() for name in names]
         if all(isinstance(part, str) for part in graph):
             keys.setdefault("agents", default_agents)

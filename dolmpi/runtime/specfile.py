@@ -11,13 +11,15 @@ from dolmpi.errors import InputError
 
 def read_spec(path: Path) -> dict[str, Any]:
     try:
-        return _lower_keys(tomllib.loads(path.read_text(encoding="utf-8-sig")))
+        text = path.read_text(encoding="utf-8-sig")
+        return _lower_keys(tomllib.loads(text))
     except OSError as error:
         raise InputError(f"cannot read the spec {path}: {error.strerror}") from None
     except UnicodeDecodeError:
         raise InputError(f"{path} is not UTF-8 text; save it as UTF-8") from None
     except tomllib.TOMLDecodeError as error:
         hint = " (text needs quotes)" if "Invalid value" in str(error) else ""
+        hint = " (the file has a non-breaking space, U+00A0)" if "\xa0" in text else hint
         raise InputError(f"{path} is not valid TOML: {error}{hint}") from None
 
 
@@ -29,9 +31,9 @@ def parse_assignments(assignments: Iterable[str]) -> dict[str, Any]:
         if not (key and equals):
             raise InputError(f"expected KEY=VALUE, such as algorithm.mu_x=0.02, not {assignment!r}")
         try:
-            changes[key.lower()] = tomllib.loads(f"value = {text}")["value"]
+            changes[key] = tomllib.loads(f"value = {text}")["value"]
         except tomllib.TOMLDecodeError:
-            changes[key.lower()] = text
+            changes[key] = text
     return changes
 
 
@@ -42,16 +44,20 @@ def changed(table: dict[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]
         *sections, key = dotted.split(".")
         inner = table
         for section in sections:
-            inner = inner.setdefault(section, {})
+            inner = inner.setdefault(section.lower(), {})
             if not isinstance(inner, dict):
                 raise InputError(f"cannot set {dotted}: {section} is not a section")
-        inner[key] = value
+        inner[key if _is_users(inner) and key.lower() != "kind" else key.lower()] = value
     return table
+
+
+def _is_users(section: dict[str, Any]) -> bool:
+    return ":" in str(section.get("kind"))
 
 
 def _lower_keys(table: dict[str, Any]) -> dict[str, Any]:
     """Keys mean the same in any letter case, except those passed on to the user's own code."""
-    if ":" in str(table.get("kind")):
+    if _is_users(table):
         return table
     lowered = {}
     for key, value in table.items():

@@ -60,6 +60,18 @@ def locked(folder: Path) -> Iterator[None]:
                 file.truncate(0)
 
 
+def claim(folder: Path, what: str, manifest: str, create: bool) -> bool:
+    """Whether there is a folder to lock. Refuses one that holds something other than `what`."""
+    if folder.exists() and not folder.is_dir():
+        raise InputError(f"{folder} is a file, so it cannot be the {what} folder")
+    if create:
+        folder.mkdir(parents=True, exist_ok=True)
+    names = {each.name for each in folder.glob("*")} - {LOCK, manifest + PARTIAL}
+    if names and manifest not in names:
+        raise InputError(f"{folder} holds files that are not a {what}'s; choose another folder")
+    return bool(names) or create
+
+
 def _acquire(file: BinaryIO, folder: Path) -> None:
     deadline = time.monotonic() + _LOCK_SECONDS
     while True:

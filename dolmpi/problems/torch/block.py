@@ -10,8 +10,7 @@ from torch import Tensor
 from dolmpi.engine.calls import Op
 from dolmpi.engine.machine import EXACT, FRESH, Query
 from dolmpi.errors import InputError, blaming
-from dolmpi.problems.base import Block
-from dolmpi.problems.custom import _check_rows as check_rows
+from dolmpi.problems.base import Block, check_rows
 from dolmpi.problems.site import Site
 from dolmpi.problems.torch.batches import Source, Stream
 from dolmpi.problems.torch.model import LOSSES, Model
@@ -127,12 +126,13 @@ class TorchBlock(Block):
     def finish(self, centroid: np.ndarray) -> None:
         model = self._model
         pooled = self.site.world.broadcast(model.buffers.pack(self._pooled_buffers()))
-        if np.isfinite(centroid).all():
-            model.parameters.write(centroid)
-            model.buffers.write(model.buffers.unpack(pooled))
+        model.parameters.write(centroid)
+        model.buffers.write(model.buffers.unpack(pooled))
+
+    def close(self) -> None:
         for agent in self._agents:
             agent.streams.clear()  # ends the loaders' workers
-        model.release_threads()
+        self._model.release_threads()
 
     def split(self, z: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         x, padded = super().split(z)

@@ -23,7 +23,7 @@ from dolmpi.report.trials import (
     save_trials,
 )
 from dolmpi.runtime.folder import CHECKPOINTS, SPEC
-from dolmpi.runtime.storage import LOCK, PARTIAL, locked, replacing, write_text
+from dolmpi.runtime.storage import claim, locked, replacing, write_text
 from dolmpi.runtime.sweeping import tables
 from dolmpi.runtime.sweeping.cells import Cell, title
 from dolmpi.runtime.sweeping.crew import Job, Shift
@@ -122,14 +122,7 @@ class SweepFolder:
 
     def _claim(self, create: bool) -> None:
         path = self.path
-        if path.exists() and not path.is_dir():
-            raise InputError(f"{path} is a file, so it cannot be the sweep's folder")
-        if create:
-            path.mkdir(parents=True, exist_ok=True)
-        names = {each.name for each in path.glob("*")} - {LOCK, SWEEP_MANIFEST + PARTIAL}
-        if names and SWEEP_MANIFEST not in names:
-            raise InputError(f"{path} holds files that are not a sweep's; choose another folder")
-        if (names or create) and not self._is_locked:
+        if claim(path, "sweep", SWEEP_MANIFEST, create) and not self._is_locked:
             self._cleanup.enter_context(locked(path))
             self._is_locked = True
 
