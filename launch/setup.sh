@@ -24,6 +24,6 @@ install() {
         { echo "dolmpi needs Python 3.11 or newer; name one with PYTHON=" >&2 && exit 2; }
     echo "installing dolmpi in $venv" >&2
     [[ -x $venv/bin/pip ]] || "$python" -m venv "$venv"
-    "$venv/bin/python" -m pip install --quiet --editable "$root${extras:+[$extras]}" >&2
+    "$venv/bin/python" -m pip install --quiet --disable-pip-version-check --editable "$root${extras:+[$extras]}" >&2
     cp "$root/pyproject.toml" "$stamp"
 }

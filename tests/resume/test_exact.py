@@ -148,4 +148,5 @@ def test_a_folder_of_format_version_1_opens_and_resumes(tmp_path):
     assert (resumed.status, resumed.steps) == ("finished", 105)
     np.testing.assert_allclose(resumed.iterates, whole.iterates, rtol=1e-9)
     for name, column in whole.history.items():
-        np.testing.assert_allclose(resumed.history[name], column, rtol=1e-9)
+        # Where agents agree, consensus is rounding error, which differs between processors.
+        np.testing.assert_allclose(resumed.history[name], column, rtol=1e-9, atol=1e-28)
