@@ -1,5 +1,6 @@
 """A game's payoffs and strategy names, from a file or from an object in memory."""
 
+import io
 import os
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -8,7 +9,8 @@ import numpy as np
 
 from dolmpi.data.nfg import read_nfg
 from dolmpi.data.numerals import is_total
-from dolmpi.data.text import open_bytes, read_matrix
+from dolmpi.data.text import open_bytes, open_text
+from dolmpi.data.text_matrix import read_matrix
 from dolmpi.errors import InputError
 
 MOST_STRATEGIES = 2_000_000  # for each player
@@ -67,10 +69,12 @@ def _load_npy(path: Path) -> np.ndarray:
 def _load_market(path: Path) -> Any:
     from scipy.io import mminfo, mmread
 
+    with open_text(path) as file:
+        text = file.read().encode()
     try:
-        m, n, stored = mminfo(path)[:3]
+        m, n, stored = mminfo(io.BytesIO(text))[:3]
         _check_size((m, n), stored, str(path))
-        return mmread(path)
+        return mmread(io.BytesIO(text))
     except InputError:
         raise
     except (ValueError, OverflowError) as error:

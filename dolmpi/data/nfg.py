@@ -7,7 +7,8 @@ from pathlib import Path
 
 import numpy as np
 
-from dolmpi.data.text import Matrix, open_text
+from dolmpi.data.text import open_text
+from dolmpi.data.text_matrix import Matrix
 from dolmpi.errors import InputError
 
 _TEXT = r'"(?:[^"\\]|\\.)*"'

@@ -12,7 +12,8 @@ import numpy as np
 
 from dolmpi.data.cells import tidy
 from dolmpi.data.numerals import is_number, parse_number
-from dolmpi.data.text import Matrix, Record, find_separator, open_bytes, read_matrix, records
+from dolmpi.data.text import Record, find_separator, open_bytes, records
+from dolmpi.data.text_matrix import Matrix, read_matrix
 from dolmpi.errors import InputError
 
 MAX_BYTES = 1 << 28

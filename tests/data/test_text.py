@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from dolmpi.data.numerals import parse_number
-from dolmpi.data.text import read_matrix
+from dolmpi.data.text_matrix import read_matrix
 from dolmpi.errors import InputError
 
 

@@ -86,7 +86,8 @@ def test_array_files_give_the_same_game(tmp_path):
     np.save(tmp_path / "game.npy", np.asfortranarray(PAYOFFS, np.float32))
     io.mmwrite(tmp_path / "sparse.mtx", sparse.coo_array(PAYOFFS))
     io.mmwrite(tmp_path / "dense.mtx", np.array(PAYOFFS))
-    assert [read_game(path).payoffs.tolist() for path in tmp_path.iterdir()] == [PAYOFFS] * 3
+    (tmp_path / "marked.mtx").write_text((tmp_path / "dense.mtx").read_text(), "utf-8-sig")
+    assert [read_game(path).payoffs.tolist() for path in tmp_path.iterdir()] == [PAYOFFS] * 4
 
 
 @pytest.mark.parametrize(
