@@ -12,7 +12,7 @@ import numpy as np
 
 from dolmpi.errors import InputError
 from dolmpi.runtime.folder import csv_text
-from dolmpi.runtime.predict import predict
+from dolmpi.runtime.predict import predict_as_spelled
 
 Columns = dict[str, np.ndarray]
 
@@ -27,7 +27,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    columns = predict(args.run, args.file)
+    columns = predict_as_spelled(args.run, args.file)
     if args.out:
         _save(columns, args.out, args.file, args.overwrite)
     try:

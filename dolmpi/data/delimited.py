@@ -69,6 +69,8 @@ def read_delimited(path: Path, decimal: str | None) -> Table:
     for column in table.columns.values():
         column.decimal = proven
     _trim_end(table)
+    if header and len(headings) > 1:
+        _drop_repeated_headers(table, headings)
     return table
 
 
@@ -106,7 +108,9 @@ def _split_header(head: list[Record]) -> tuple[Record | None, list[Record]]:
 
     if not is_heading(0):
         return None, head
-    count = next((at for at in range(1, min(4, len(head) - 1)) if not is_heading(at)), 1)
+    # In a single column, a row of units cannot be told from a mistyped cell.
+    most = min(4, len(head) - 1) if any(len(cells) > 1 for _, cells in head) else 1
+    count = next((at for at in range(1, most) if not is_heading(at)), 1)
     header = max(head[:count], key=lambda record: sum(not is_value(c) for c in set(record.cells)))
     return header, head[count:]
 
@@ -185,6 +189,19 @@ def _proven_mark(table: Table, separator: str | None, mark: str) -> str | None:
     floats = (c.values for c in columns if c.values.dtype.kind == "f" and not c.is_date)
     fractions = (np.round(values[np.isfinite(values)] % 1, 6) for values in floats)
     return mark if any(part.any() for part in fractions) and separator != ";" else None
+
+
+def _drop_repeated_headers(table: Table, headings: list[str]) -> None:
+    """Files that were joined end to end keep their headers."""
+    is_header = np.ones(table.rows, bool)
+    for heading, column in zip(headings, table.columns.values(), strict=True):
+        if heading:
+            if heading not in (column.texts or ()):
+                return
+            is_header &= column.values == (column.texts or []).index(heading)
+    if is_header.any():
+        table.notes.append(f"left out repeats of the header in {table.source}: {is_header.sum():,}")
+        table.keep(~is_header)
 
 
 def _trim_end(table: Table) -> None:

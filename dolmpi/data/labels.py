@@ -1,6 +1,8 @@
 """What the label column means: which of two classes is positive, or a number's mean and scale."""
 
+from contextlib import suppress
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
@@ -41,10 +43,11 @@ class Label:
             )
         return np.array([*(self.signs.get(key, -1.0) for key in found.keys), np.nan])[found.codes]
 
-    def decode(self, scores: np.ndarray) -> np.ndarray:
+    def decode(self, scores: np.ndarray, typed: bool = False) -> np.ndarray:
         """The class on each score's side of zero, or the number in the label's own units."""
         if self.classes:
-            return np.array(self.classes)[(scores > 0).astype(int)]
+            classes = _typed(self.classes) if typed else self.classes
+            return np.array(classes)[(scores > 0).astype(int)]
         return scores * self.scale + self.mean
 
     def describe(self) -> str:
@@ -53,6 +56,16 @@ class Label:
         if (self.mean, self.scale) == (0, 1):
             return f"label {self.name}: a number, kept as it is"
         return f"label {self.name}: a number with mean {self.mean:.6g} and scale {self.scale:.6g}"
+
+
+def _typed(classes: list[str]) -> list[Any]:
+    """As booleans or numbers if both are, so that predictions can equal the user's labels."""
+    if {name.lower() for name in classes} == {"false", "true"}:
+        return [name.lower() == "true" for name in classes]
+    for number in (int, float):
+        with suppress(ValueError):
+            return [number(name) for name in classes]
+    return classes
 
 
 def default_label(table: Table) -> str:

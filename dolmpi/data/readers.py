@@ -20,11 +20,13 @@ _SPARSE_PARTS = ("data", "indices", "indptr", "shape")
 
 def read_table(path: Path, decimal: str | None = None) -> Table:
     with open_bytes(path) as stream:
-        magic = stream.read(6)
+        magic = stream.read(32)
     if magic.startswith(b"PAR1"):
         table = _read_parquet(path)
     elif magic.startswith((b"PK\x03\x04", b"\x93NUMPY")):
         table = _read_numpy(path)
+    elif re.match(rb'[\[\s]*\{\s*"', magic):
+        raise InputError(f"{path} is JSON; save it as CSV or Parquet")
     elif _is_libsvm(path):
         table = _read_libsvm(path)
     else:

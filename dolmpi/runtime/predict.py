@@ -18,10 +18,19 @@ from dolmpi.runtime.result import Result, Status
 def predict(run: Result | str | os.PathLike[str], rows: Any) -> dict[str, np.ndarray]:
     """Columns with an entry for each of `rows`: a file's path, a DataFrame or an array.
 
-    `prediction` is a class in the user's own words, or a number in the label's own units.
+    `prediction` is a class, of the type that pandas would read, or a number in the label's units.
     Classifiers add `score`, which is above zero for the positive class, and logistic ones
     `probability`, of that class. `run` is a run folder, or the Result of a run that has one.
     """
+    return _predict(run, rows, typed=True)
+
+
+def predict_as_spelled(run: Path, rows: Path) -> dict[str, np.ndarray]:
+    """With every class as text, for writing to a file."""
+    return _predict(run, rows, typed=False)
+
+
+def _predict(run: Result | str | os.PathLike[str], rows: Any, typed: bool) -> dict[str, np.ndarray]:
     model, x = _read(_folder(run))
     encoding = Encoding.from_json(model["encoding"])
     width = encoding.features.width
@@ -30,7 +39,7 @@ def predict(run: Result | str | os.PathLike[str], rows: Any) -> dict[str, np.nda
         scores += x[width]
     if model["output"] == "auc":
         scores -= _auc_threshold(x[width], x[width + 1], model["positive_share"])
-    columns = {"prediction": encoding.label.decode(scores)}
+    columns = {"prediction": encoding.label.decode(scores, typed)}
     if model["output"] == "logistic":
         columns["probability"] = np.exp(-np.logaddexp(0, -scores))
     return columns | ({"score": scores} if encoding.classes else {})

@@ -62,6 +62,7 @@ SAVED = {
     "padded": lambda f: csv(f, quoting=2, na_rep="?").replace(",", ", "),
     "titles": lambda f: "Sales,,,\nExported,2024,,\n,,,\n" + csv(f) + ",,,\nTotal,9,,\n,,,\n",
     "comments": lambda f: "# a, b\n" + csv(f).replace("\n", "\n  \n# later\n", 2),
+    "joined": lambda f: csv(f[:25]) + csv(f[25:]),
     "savetxt": lambda f: "# " + csv(f),
     "footnote": lambda f: "Exported,2024\nBy,me\n" + csv(f) + "\nSource: our shop\n",
     "R": lambda f: csv(f, sep="\t", index=True, index_label=False, na_rep="NA"),
@@ -283,6 +284,7 @@ def test_the_decimal_option_settles_doubt(from_text):
     [
         ("", {}, "is empty"),
         ("x,y\n", {}, "no rows"),
+        ('[{"x": 1, "y": 0}]', {}, "is JSON"),
         ("a,b\n1,0\n2,1\n", {}, "say which column"),
         ("a,sex\n1,0\n2,1\n", {"label": "sx"}, "did you mean 'sex'"),
         ("x,y\n1,0\n2,1\n", {"drop": ["z"]}, "unknown drop column 'z'"),

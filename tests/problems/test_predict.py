@@ -42,6 +42,21 @@ def test_numbers_come_back_in_their_own_units(tmp_path):
     assert result.metrics["rmse"] < 0.7 * frame.spent.std()
 
 
+@pytest.mark.parametrize("classes", [(1, 0), (1.5, -1.0), (True, False), ("1", "none")])
+def test_predicted_classes_compare_equal_to_the_labels(classes, tmp_path):
+    frame = customers(100)
+    frame["bought"] = np.where(frame.bought == "yes", *classes)
+    found = dm.predict(trained(dm.AUC, frame, tmp_path, label="bought"), frame)
+    assert np.mean(found["prediction"] == frame.bought) > 0.7
+
+
+def test_a_mistyped_first_cell_of_a_single_column_keeps_its_row(tmp_path):
+    result = trained(dm.AUC, customers(100)[["age", "bought"]], tmp_path, label="bought")
+    (tmp_path / "new.csv").write_text("age\n4..1\n30\n50\n")
+    expected = dm.predict(result, pd.DataFrame({"age": [np.nan, 30, 50]}))["score"]
+    assert dm.predict(result, tmp_path / "new.csv")["score"] == pytest.approx(expected)
+
+
 def test_the_auc_threshold_heeds_the_class_prior(tmp_path):
     rng = np.random.default_rng(0)
     is_fraud = rng.random(3000) < 0.1
@@ -50,7 +65,7 @@ def test_the_auc_threshold_heeds_the_class_prior(tmp_path):
     found = dm.predict(trained(dm.AUC, frame, tmp_path), frame)
     expected = LinearDiscriminantAnalysis().fit(numbers, is_fraud).predict(numbers)
     assert list(found) == ["prediction", "score"]
-    assert np.mean((found["prediction"] == "1") == expected) > 0.99
+    assert np.mean(found["prediction"] == expected) > 0.99
 
 
 @pytest.mark.parametrize(
