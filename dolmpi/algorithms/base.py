@@ -1,6 +1,6 @@
 """What all algorithms share: step sizes, and the estimator and corrections that they compose."""
 
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, Field, dataclass
 from typing import ClassVar
 
 from dolmpi.algorithms.schedules import Schedule
@@ -25,9 +25,17 @@ class Algorithm(Schedule):
         None, "variance reduction: the fresh gradient's weight beta", above=0, at_most=1
     )
 
+    def __post_init__(self) -> None:
+        if any(isinstance(value, Field) for value in vars(type(self)).values()):
+            raise InputError(
+                f"{type(self).__name__} has options, so it needs @dataclass(frozen=True) above it, "
+                "and a type for each option"
+            )
+        super().__post_init__()
+
     def step(self, s: Step, z: Vector) -> Vector:
         """The agents' next iterates, from their present ones."""
-        raise NotImplementedError
+        raise InputError(f"{type(self).__name__} needs a method step(self, s, z)")
 
     def estimate(self, s: Step, z: Vector, players: Players = "xy") -> Vector:
         """The field at z: one sample's, or with `storm` (Cutkosky and Orabona, 2019)

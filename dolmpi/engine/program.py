@@ -9,7 +9,7 @@ from dolmpi.engine.calls import Call, Cycle, Op
 from dolmpi.engine.machine import LONGEST_STRETCH, Machine
 from dolmpi.engine.step import Step
 from dolmpi.engine.tape import Tape
-from dolmpi.engine.vector import Vector
+from dolmpi.engine.vector import PLAYERS, Vector
 from dolmpi.errors import InputError
 
 
@@ -25,9 +25,19 @@ class Program:
         tape, combiner = Tape(machine), machine.combiner
         step = Step(tape)
         iterate = step.memory("z")
-        following = rule(step, iterate)
+        try:
+            following = rule(step, iterate)
+        except (TypeError, AttributeError) as error:
+            error.add_note(
+                "In step, vectors are not arrays: they add, subtract, and scale by a number or "
+                "by s.mu. For anything else there is s.apply(function, *vectors)."
+            )
+            raise
         if not isinstance(following, Vector):
             raise InputError("an algorithm's step must return the next iterate")
+        for player, constraint in zip(PLAYERS, machine.constraints, strict=True):
+            if constraint and player not in step.projected:
+                raise InputError(f"{player} has a constraint set, so step must s.project it")
         following = step.keep(iterate, following)
         self._memories = {name: memory.signal for name, memory in step.memories.items()}
         for name, signal in self._memories.items():

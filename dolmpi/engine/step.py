@@ -12,24 +12,26 @@ from dolmpi.engine.draws import root_key
 from dolmpi.engine.machine import FRESH, Query
 from dolmpi.engine.tape import Tape
 from dolmpi.engine.vector import PLAYERS, Players, Signal, StepSize, Vector
+from dolmpi.errors import InputError, unknown
 
 
 class Memory(Vector):
     """A vector that one step leaves for the next."""
 
-    def __init__(self, name: str) -> None:
+    def __init__(self, name: str, start: Vector | None) -> None:
         self.name, self.signal = name, Signal()
+        self.started = "xy" if name == "z" else _present(start) if start else ""
         super().__init__(Vector.of(self.signal).terms)
 
 
 class Step:
     """Records one step. An algorithm's `step` runs once, and what it recorded runs every step."""
 
-    mu = StepSize()
-
     def __init__(self, tape: Tape) -> None:
         self._tape, self._machine = tape, tape.machine
         self._samples = 0
+        self.mu = StepSize(tape.signal)
+        self.projected: set[str] = set()
         self.memories: dict[str, Memory] = {}
         self.gradient_calls = 0.0
 
@@ -43,6 +45,8 @@ class Step:
 
         `field(z)` is F(z), and `field((2, z), (-1, w))` is 2 F(z) - F(w), both on that sample.
         """
+        if players not in ("x", "y", "xy"):
+            raise unknown("players", players, ["x", "y", "xy"])
         tape, machine = self._tape, self._machine
         pairs = [(1.0, item) if isinstance(item, Vector) else item for item in at]
         weighted = [(weight, tape.points(tape.signal(z))) for weight, z in pairs]
@@ -90,6 +94,7 @@ class Step:
                 bind = partial(constraint.projection, columns=self._machine.columns(player))
                 self._tape.add(bind, self._tape.signal(vector), out)
                 parts += Vector.of(out).only(player)
+                self.projected.add(player)
             else:
                 parts += vector.only(player)
         return parts
@@ -97,7 +102,7 @@ class Step:
     def memory(self, name: str, start: Vector | None = None) -> Memory:
         """What the last step passed to `keep`; in the first step `start`, or zero."""
         taken = sum(known.split("#")[0] == name for known in self.memories)
-        memory = Memory(f"{name}#{taken + 1}" if taken else name)
+        memory = Memory(f"{name}#{taken + 1}" if taken else name, start)
         self.memories[memory.name] = memory
         if start is not None:
             self._tape.evaluate(start, memory.signal, first_step_only=True)
@@ -109,8 +114,13 @@ class Step:
         remembered = [name for name, other in self.memories.items() if other.signal is signal]
         # Only the iterate's ring is extended in place, and only if no agent can sleep on it.
         can_share = remembered == ["z"] and memory.name != "z"
-        if signal.is_kept or (remembered and (not can_share or self._machine.combiner.may_sleep)):
+        is_taken = remembered and (not can_share or self._machine.combiner.may_sleep)
+        # A part that the start fills and the vector lacks would stay in the ring.
+        stale = [player for player in memory.started if player not in _present(vector)]
+        if signal.is_kept or is_taken or stale:
             signal = self._tape.evaluate(vector, Signal())
+        for span in map(self._machine.columns, stale):  # type: ignore[arg-type]
+            self._tape.add(partial(Call, _clear, span.start, span.stop), signal)
         memory.signal.delays, signal.is_kept = signal, True
         return Vector.of(signal).only(vector.players)
 
@@ -128,7 +138,16 @@ class Step:
         """Any numpy function of the vectors, each given as an array with one row an agent."""
 
         def bind(out: np.ndarray, *arrays: np.ndarray) -> Op:
-            return lambda: np.copyto(out, function(*arrays))
+            def op() -> None:
+                result = function(*(array.copy() for array in arrays))  # it may work in place
+                if np.shape(result) not in (out.shape, (len(out), 1)):
+                    raise InputError(
+                        f"the function given to apply must return a row for each agent, here "
+                        f"{out.shape}, not {np.shape(result)}; reduce with axis=1, keepdims=True"
+                    )
+                np.copyto(out, result)
+
+            return op
 
         return self._computed(bind, vectors)
 
@@ -145,6 +164,15 @@ class Step:
 
 def _total(weighted: list[tuple[float, Signal]]) -> Vector:
     return sum((weight * Vector.of(signal) for weight, signal in weighted), Vector({}))
+
+
+def _present(vector: Vector) -> str:
+    return vector.players if vector.terms else ""
+
+
+@compiled
+def _clear(first: int, stop: int, rows: np.ndarray) -> None:
+    rows[:, first:stop] = 0
 
 
 @compiled

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -72,6 +73,8 @@ class Vector:
         return Vector({term: (x * for_x, y * for_y) for term, (x, y) in self.terms.items()})
 
     def __add__(self, other: Vector) -> Vector:
+        if not isinstance(other, Vector):
+            return NotImplemented
         terms = dict(self.terms)
         for term, (x, y) in other.terms.items():
             own_x, own_y = terms.get(term, (0.0, 0.0))
@@ -98,15 +101,21 @@ class Vector:
 class StepSize:
     """This step's mu_x for x and mu_y for y, after the schedule."""
 
-    def __init__(self, factor: float = 1.0) -> None:
-        self.factor = factor
+    def __init__(self, evaluate: Callable[[Vector], Signal], factor: float = 1.0) -> None:
+        self._evaluate, self.factor = evaluate, factor
 
     def __mul__(self, other: Vector | float) -> Vector:
         if not isinstance(other, Vector):
-            return StepSize(self.factor * other)  # type: ignore[return-value]
+            return StepSize(self._evaluate, self.factor * other)  # type: ignore[return-value]
         if any(term.times_step_size for term in other.terms):
-            raise TypeError("a vector can be multiplied by the step size only once")
+            other = Vector.of(self._evaluate(other)).only(other.players)
         terms = {Term(term.signal, True): weights for term, weights in other.terms.items()}
         return Vector(terms) * self.factor
 
     __rmul__ = __mul__
+
+    def __truediv__(self, number: float) -> StepSize:
+        return StepSize(self._evaluate, self.factor / number)
+
+    def __neg__(self) -> StepSize:
+        return self / -1

@@ -85,13 +85,52 @@ def test_a_users_algorithm_with_numpy_and_a_longer_memory():
     np.testing.assert_allclose(result.iterates, z, rtol=0, atol=1e-14)
 
 
-def test_a_memory_that_is_never_kept_is_refused():
-    class Forgetful(dm.Algorithm):
-        def step(self, s, z):
-            return z + s.memory("lost")
+def iterate(rule, steps=4, **keys):
+    """One agent's (x, y) after that many steps of size 0.5 from (1, 1)."""
+    algorithm = type("Own", (dm.Algorithm,), {"step": staticmethod(rule)})(0.5)
+    problem = dm.Bilinear(size=1, x0=1, y0=1, **keys)
+    return dm.solve(problem, algorithm, steps=steps, verbose=False).iterates[0].tolist()
 
-    with pytest.raises(dm.InputError, match="never calls keep for its memory 'lost'"):
-        dm.solve(dm.Bilinear(), Forgetful(0.1))
+
+def keeps_half(s, z):
+    memory = s.memory("half", start=z)
+    s.keep(memory, z.x)
+    return z + memory
+
+
+@pytest.mark.parametrize(
+    ("rule", "expected"),
+    [
+        (keeps_half, [8, 2]),
+        (lambda s, z: 2 * z.x, [16, 0]),
+        (lambda s, z: z + s.apply(lambda a: np.multiply(a, 2, out=a), z), [81, 81]),
+        (lambda s, z: z + -s.mu / 2 * (s.mu * z), [(7 / 8) ** 4] * 2),
+    ],
+)
+def test_unusual_steps(rule, expected):
+    assert iterate(rule) == expected
+
+
+@pytest.mark.parametrize(
+    ("rule", "keys", "message"),
+    [
+        (lambda s, z: z + s.memory("lost"), {}, "never calls keep for its memory 'lost'"),
+        (lambda s, z: s.apply(np.linalg.norm, z), {}, "a row for each agent"),
+        (lambda s, z: s.field(z, players="both"), {}, "unknown players"),
+        (lambda s, z: s.project(z.x) + z.y, {"y_set": dm.Ball()}, "y has a constraint set"),
+    ],
+)
+def test_mistaken_steps_are_refused(rule, keys, message):
+    with pytest.raises(dm.InputError, match=message):
+        iterate(rule, **keys)
+
+
+def test_options_without_the_decorator_are_refused():
+    class Bare(dm.DOL):
+        pull: float = dm.option(0.1)
+
+    with pytest.raises(dm.InputError, match="needs @dataclass"):
+        Bare()
 
 
 def test_steps_allocate_nothing():
