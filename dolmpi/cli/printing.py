@@ -7,7 +7,7 @@ def aligned(rows: Sequence[Mapping[str, object]]) -> str:
     """The rows under their keys, with text to the left and numbers to the right."""
     columns = []
     for key in rows[0]:
-        cells = [key.replace("_", " "), *(_cell(row[key]) for row in rows)]
+        cells = [key if "." in key else key.replace("_", " "), *(_cell(row[key]) for row in rows)]
         pad = str.ljust if any(isinstance(row[key], str) for row in rows) else str.rjust
         width = max(map(len, cells))
         columns.append([pad(cell, width) for cell in cells])

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from dolmpi.cli.arguments import add_json, add_ranks, add_spec
-from dolmpi.cli.launcher import resume_command
+from dolmpi.cli.launcher import add_restarts, resume_command
 from dolmpi.cli.printing import aligned
 from dolmpi.cli.run import EXIT_CODES
 from dolmpi.comm.supervision import tell
@@ -36,6 +36,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add_ranks(parser)
     parser.add_argument("--out", type=Path, help="the folder (default: runs/SPEC-sweep-CHECKSUM)")
     parser.add_argument("--overwrite", action="store_true", help="replace a sweep that is there")
+    add_restarts(parser)
     add_json(parser)
 
 

@@ -1,10 +1,12 @@
 """Reading a run folder's run.json."""
 
 import json
+import shlex
 from pathlib import Path
 from typing import Any
 
 from dolmpi.errors import InputError
+from dolmpi.report.trials import SWEEP_MANIFEST
 
 FORMAT_VERSION = 1
 MANIFEST = "run.json"
@@ -12,6 +14,11 @@ MANIFEST = "run.json"
 
 def read_manifest(folder: Path) -> dict[str, Any]:
     """The run.json of a folder in a format that this version knows."""
+    if (folder / SWEEP_MANIFEST).is_file():
+        raise InputError(
+            f"{folder} holds a sweep, not a run; to go on, call dolmpi.sweep again with this "
+            f"out, or run: dolmpi resume {shlex.quote(str(folder))}"
+        )
     if not (folder / MANIFEST).is_file():
         reason = f"it has no {MANIFEST}" if folder.exists() else "it does not exist"
         raise InputError(f"{folder} is not a run folder: {reason}")

@@ -92,6 +92,8 @@ def test_a_folder_has_one_writer_and_one_purpose(game, monkeypatch):
     dm.sweep(game, out="out")
     with storage.locked(Path("out")), pytest.raises(dm.InputError, match="another job"):
         dm.sweep(game, out="out", overwrite=True)
+    with pytest.raises(dm.InputError, match=r"holds a sweep.*dolmpi resume out"):
+        dm.resume("out")
     with pytest.raises(dm.InputError, match="not a sweep's"):
         dm.sweep(game, out=".", overwrite=True)
 
@@ -145,7 +147,9 @@ def test_ranks_are_killed_and_the_same_command_finishes_the_sweep(game):
     words += ["--trials", 4, "--json"]
     with Job(*DOLMPI, *words, "-n", 2, cwd=".") as job:
         job.until(lambda: any(Path().glob("runs/*/trials/*.npz")))
-        assert job.process.poll() is None, job.output()
+        job.send(job.rank(1), signal.SIGKILL)
+        job.until(lambda: "already done" in job.output()[1])  # restarted as `dolmpi resume`
+        assert job.process.poll() is None and "restart 1 of 3" in job.output()[1], job.output()
     Path("free").touch()
     done = dolmpi(*words, "-n", 3)
     found = outcome(done)
