@@ -125,7 +125,8 @@ class RobustLogisticBlock(TabularBlock):
         check_block_size(len(sizes) * len(site.hosted))
         self.intercept, width = problem.intercept, dataset.train.features.width
         x0, y0 = np.zeros(width + problem.intercept), np.ones(len(sizes))
-        super().__init__(problem, site, dataset, x0, y0, (None, Simplex()))
+        # An entropic y lets a group's weight sink so far that it returns too late, again and again.
+        super().__init__(problem, site, dataset, x0, y0, (None, Simplex(entropic=False)))
         dataset.notes.append(self._describe_groups(sizes))
         self.condition(problem, 4 * problem.l2)
         ridge = problem.l2 * self.basis.lengths() ** 2
@@ -156,12 +157,16 @@ class RobustLogisticBlock(TabularBlock):
         return metrics | super().evaluate(centroid)
 
     def curvatures(self) -> np.ndarray:
-        """x's at the uniform y. Only x's curvature damps the game, so y must be the slower."""
+        """x's at the uniform y, or with y all on the group that the agent holds most of.
+        Only x's curvature damps the game, so y must be the slower."""
         data, groups = self.data, len(self.names)
         rows = np.diff(data.train.bounds) / data.weights
         per_row = rows[owners(data.train)] / data.sizes[data.train.groups] / groups
         shares = data.strata.shares[:, -1] / data.weights / groups
         mean, _ = self.row_spectra(LOGISTIC_BEND * per_row)
+        most_held = np.diff(data.strata.shares, prepend=0).argmax(axis=1)[owners(data.train)]
+        peak, _ = self.row_spectra(LOGISTIC_BEND * per_row * (data.train.groups == most_held))
+        mean = np.maximum(mean, groups * peak / (3 if self.batch else 1))  # sampled steps decay
         _, single = self.row_spectra(LOGISTIC_BEND)
         of_x = mean + shares * single / (self.batch or np.inf) + data.ridge.max()
         of_y = 3 * (1 + shares * groups / (self.batch or np.inf))

@@ -95,6 +95,21 @@ def test_robust_logistic_is_the_epigraph_solution(groups, batch, error, table):
     assert worst < optima.group_losses(np.append(plain.coef_, plain.intercept_), *rows).max() - 0.05
 
 
+@pytest.mark.parametrize(("batch", "error"), [("all", 1e-3), (32, 0.005)])
+@pytest.mark.parametrize("group", ["region", None])
+def test_robust_logistic_settles_when_one_group_takes_nearly_all_the_weight(
+    group, batch, error, tmp_path
+):
+    rng = np.random.default_rng(1)
+    region, age = rng.choice(4, 1000, p=[0.5, 0.3, 0.15, 0.05]), rng.normal(size=1000)
+    label = age + 1.5 * (region == 1) - 1 > rng.logistic(size=1000)
+    frame = pd.DataFrame({"age": age, "region": np.array(list("abcd"))[region], "label": label})
+    problem = dm.RobustLogistic(data=saved(frame, tmp_path), group=group, batch=batch)
+    rows = *optima.pooled(problem, 8, intercept=True), problem.l2
+    best = optima.robust_value(optima.robust_weights(*rows), *rows)
+    assert optima.robust_value(solve(problem, 8).x, *rows) == pytest.approx(best, abs=error)
+
+
 @pytest.mark.parametrize(("batch", "error"), [("all", 0.01), (32, 0.1)])
 @pytest.mark.parametrize("penalty", [1, 400])
 def test_per_sample_logistic_minimises_its_primal(penalty, batch, error, table):
