@@ -6,7 +6,16 @@ import sys
 from pathlib import Path
 
 NAMES = [
-    *("steps", "custom", "large_models", "pytorch", "many_agents", "start_up", "overheads"),
+    *(
+        "steps",
+        "custom",
+        "problems",
+        "large_models",
+        "pytorch",
+        "many_agents",
+        "start_up",
+        "overheads",
+    ),
     *("games", "tables", "sweep", "network"),
 ]
 

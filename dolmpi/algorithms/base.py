@@ -1,7 +1,7 @@
 """What all algorithms share: step sizes, and the estimator and corrections that they compose."""
 
-from dataclasses import KW_ONLY, Field, dataclass
-from typing import ClassVar
+from dataclasses import KW_ONLY, Field, dataclass, replace
+from typing import Any, ClassVar
 
 from dolmpi.algorithms.schedules import Schedule
 from dolmpi.engine.step import Step
@@ -10,6 +10,12 @@ from dolmpi.errors import InputError
 from dolmpi.network import Network
 from dolmpi.options import option
 from dolmpi.sets import ConstraintSet
+
+_COMPOSED: tuple[tuple[str, Any, str], ...] = (
+    ("tracking", False, "descend"),
+    ("exact_diffusion", False, "descend"),
+    ("storm", None, "estimate"),
+)
 
 
 @dataclass(frozen=True)
@@ -36,6 +42,18 @@ class Algorithm(Schedule):
     def step(self, s: Step, z: Vector) -> Vector:
         """The agents' next iterates, from their present ones."""
         raise InputError(f"{type(self).__name__} needs a method step(self, s, z)")
+
+    def record(self, s: Step, z: Vector) -> Vector:
+        """`step`, refusing a key that it ignores. Each of these keys needs a memory."""
+        following = self.step(s, z)
+        for key, off, means in _COMPOSED:
+            if getattr(self, key) and (s.noisy or key != "storm"):
+                plain = s.blank()
+                replace(self, **{key: off}).step(plain, plain.memory("z"))
+                if plain.memories.keys() == s.memories.keys():
+                    name = type(self).__name__
+                    raise InputError(f"{name} ignores {key}: its step never calls self.{means}")
+        return following
 
     def estimate(self, s: Step, z: Vector, players: Players = "xy") -> Vector:
         """The field at z: one sample's, or with `storm` (Cutkosky and Orabona, 2019)

@@ -40,6 +40,10 @@ class Step:
         """Whether gradients are sampled. If not, last step's field can be reused."""
         return self._machine.problem.noisy
 
+    def blank(self) -> "Step":
+        """A step whose record is never run."""
+        return Step(Tape(self._machine))
+
     def field(self, *at: Vector | tuple[float, Vector], players: Players = "xy") -> Vector:
         """The field F = (grad x, -grad y) on one fresh sample.
 

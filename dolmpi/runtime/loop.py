@@ -6,6 +6,8 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
 
+import numpy as np
+
 from dolmpi.comm.supervision import tell
 from dolmpi.comm.vigil import stepping
 from dolmpi.comm.world import World
@@ -97,7 +99,8 @@ class _Loop:
             if callback and world.rank == 0 and len(monitor.history.parts) > seen:
                 seen = len(monitor.history.parts)
                 x, y = run.block.split(monitor.centroid.copy())
-                if callback(Progress(run.step, x, y, dict(monitor.history.latest))) is True:
+                answer = callback(Progress(run.step, x, y, dict(monitor.history.latest)))
+                if answer is True or answer is np.True_:  # not merely truthy, like a count written
                     status = status or Status.INTERRUPTED
             if any(world.gather(self._listener.heard)):
                 status = status or Status.INTERRUPTED

@@ -63,7 +63,7 @@ class Run:
             step_sizes=np.zeros((LONGEST_STRETCH, 2)),
         )
         with world.root_first():
-            self.program = Program(machine, spec.algorithm.step, self.recorder.observe)
+            self.program = Program(machine, spec.algorithm.record, self.recorder.observe)
 
     @property
     def step(self) -> int:

@@ -125,6 +125,12 @@ def test_mistaken_steps_are_refused(rule, keys, message):
         iterate(rule, **keys)
 
 
+@pytest.mark.parametrize("key", [{"tracking": True}, {"exact_diffusion": True}, {"storm": 0.5}])
+def test_a_key_that_the_step_ignores_is_refused(key):
+    with pytest.raises(dm.InputError, match=f"Clipped ignores {next(iter(key))}"):
+        dm.solve(dm.Bilinear(), Clipped(0.1, **key))
+
+
 def test_options_without_the_decorator_are_refused():
     class Bare(dm.DOL):
         pull: float = dm.option(0.1)

@@ -58,7 +58,7 @@ def test_a_callback_sees_each_record_and_can_stop_the_run():
 
     def callback(progress):
         seen.append(progress.step)
-        return progress.metrics["mse"] < 1
+        return progress.x @ progress.x + progress.y @ progress.y < 1
 
     result = dm.solve(dm.Bilinear(), dm.DOL(0.2), RING, callback=callback, verbose=False)
     assert result.status == "interrupted"
