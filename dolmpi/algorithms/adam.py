@@ -36,7 +36,8 @@ class OptimisticAdam(Algorithm):
         field = self.estimate(s, z)
         old_mean, old_square = s.memory("mean"), s.memory("mean_square")
         mean = s.keep(old_mean, self.beta1 * old_mean + (1 - self.beta1) * field)
-        square = self.beta2 * old_square + (1 - self.beta2) * s.compute(_square, field)
+        gradient = field.scaled(1, -1)  # as the problem wrote it, so no copy is made
+        square = self.beta2 * old_square + (1 - self.beta2) * s.compute(_square, gradient)
         square = s.keep(old_square, s.combine(square))
         constants = self.beta1, self.beta2, self.epsilon
         direction = s.compute(_normalise, mean, square, constants=constants)

@@ -23,8 +23,6 @@ _PERMISSIONS = {
     "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
     "SLURM_OVERLAP": "1",  # in an srun shell, MPICH starts a step beside the shell's own
 }
-# Shared windows do not use this part of Open MPI, but it prints errors when one is made.
-_QUIET = {"OMPI_MCA_osc": "^ucx"}
 
 
 def find_launcher() -> str:
@@ -41,7 +39,7 @@ def find_launcher() -> str:
 
 
 def launch_environment() -> dict[str, str]:
-    environment = _PERMISSIONS | _QUIET | dict(os.environ) | one_thread()
+    environment = _PERMISSIONS | dict(os.environ) | one_thread()
     if sys.stderr.isatty():
         environment[TERMINAL_WIDTH] = str(os.get_terminal_size(sys.stderr.fileno()).columns or 80)
     return environment

@@ -1,6 +1,8 @@
 """The `dolmpi` command. Each subcommand is a module with `configure(parser)` and `run(args)`."""
 
 import argparse
+import atexit
+import gc
 import importlib
 import os
 import sys
@@ -35,6 +37,9 @@ def main() -> NoReturn:
     is_launched = launched_size() not in (None, 1)
     if is_launched:
         os.environ.update(one_thread())
+    # Importing numba makes many objects and no garbage, and at exit none is worth collecting.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     try:
         sys.exit(_dispatch(sys.argv[1:], is_launched))
     except InputError as error:

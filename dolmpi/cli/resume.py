@@ -8,7 +8,7 @@ from dolmpi.cli.arguments import add_json, add_ranks
 from dolmpi.cli.launcher import add_restarts
 from dolmpi.cli.run import conduct
 from dolmpi.comm.world import World, join
-from dolmpi.report.trials import SWEEP_MANIFEST
+from dolmpi.report import SWEEP_MANIFEST
 
 if TYPE_CHECKING:
     from dolmpi.runtime.result import Result

@@ -16,6 +16,7 @@ from dolmpi.network import Network
 COSTS = ("gradient_calls", "rounds", "bytes")
 _GRADIENTS, _ROUNDS, _BYTES = range(3)
 _FAULT_STREAM = 0
+_SLAB_BYTES, _LEAST_SLAB_ROW_BYTES = 1 << 19, 1 << 16  # of a rank's message
 
 
 class _Links(NamedTuple):
@@ -46,7 +47,7 @@ class Communicator:
         seed: int,
         cleanup: ExitStack,
     ) -> None:
-        """Collective. Messages have the shape and type of `like`: one row a hosted agent."""
+        """Collective. Vectors have the shape and type of `like`: one row a hosted agent."""
         options, hosted = network.options, world.hosted(network.agents)
         self.rounds, self.may_sleep = options.gossip_rounds, options.sleep > 0
         self.costs = np.zeros(len(COSTS))  # this rank's part of the network's totals
@@ -55,13 +56,15 @@ class Communicator:
         self._faults = _Faults(
             options.link_failure, options.sleep, root_key(seed, _FAULT_STREAM), clock
         )
-        self._sources: dict[range, np.ndarray] = {}
+        self._sources: dict[int, np.ndarray] = {}
         self._firsts = np.arange(world.size + 1) * network.agents // world.size
         self._hosts = np.repeat(np.arange(world.size), np.diff(self._firsts))
         self._in_reach = np.zeros(world.size, np.int64)  # the address of each rank's message, or 0
         self._transport = None
+        row_bytes = max(_SLAB_BYTES // int(np.diff(self._firsts).max()), _LEAST_SLAB_ROW_BYTES)
+        like = like[:, : row_bytes // like.itemsize]
         if world.size == 1:
-            self.message, self.waited = np.zeros_like(like), np.zeros(1)
+            self.message, self.waited = np.zeros(like.shape, like.dtype), np.zeros(1)
             self._in_reach[0] = self.message.ctypes.data
             return
         from dolmpi.comm.transport import Transport
@@ -74,17 +77,21 @@ class Communicator:
         )
         transport.connect(self._incoming, outgoing, hosted.start)
 
-    def combination(self, out: np.ndarray, columns: range, round_: int) -> list[Op]:
+    def begin_round(self, round_: int, width: int) -> list[Op]:
         links, now, clock = self._links, self._now, self._faults.clock
         timing = self._network.options.local_steps, self.rounds, round_
-        size = len(columns) * out.itemsize
+        size = width * self.message.itemsize
         ops: list[Op] = [Call(_begin_round, links, now, clock, *timing, size, self.costs)]
         if self._network.is_random:
             ops.append(Call(_drop_links, links, now, self._faults, round_, size, self.costs))
-        if columns not in self._sources:
-            self._sources[columns] = self._addresses(columns)
-        mix = Call(_mix, links, now, self._sources[columns], out, columns.start, columns.stop)
-        return ops + (self._transport.around(mix, columns, now) if self._transport else [mix])
+        return ops
+
+    def combination(self, out: np.ndarray, columns: range) -> list[Op]:
+        now, width = self._now, len(columns)
+        if width not in self._sources:
+            self._sources[width] = self._addresses(width)
+        mix = Call(_mix, self._links, now, self._sources[width], out, columns.start, columns.stop)
+        return self._transport.around(mix, width, now) if self._transport else [mix]
 
     def hold_sleepers(self, new: np.ndarray, old: np.ndarray) -> Op:
         return Call(_hold_sleepers, new, old, self._faults, self._links.first_agent)
@@ -93,22 +100,20 @@ class Communicator:
         hosted = self._links.first_agent, len(self.message)
         return Call(_count_gradients, self.costs, calls, self._faults, *hosted)
 
-    def _addresses(self, columns: range) -> np.ndarray:
-        """For each link, where its speaker's row begins, or would if all its columns came."""
+    def _addresses(self, width: int) -> np.ndarray:
+        """For each link, where its speaker's message of that width lies."""
         speakers, starts = self._links.speakers, self._links.starts
         hosts = self._hosts[speakers]
         addresses = (
             self._in_reach[hosts] + (speakers - self._firsts[hosts]) * self.message[0].nbytes
         )
         if self._transport:
-            received = self._transport.received(columns)
-            origin = received.ctypes.data - columns.start * received.itemsize
+            received = self._transport.received(width)
             for turn, arriving in enumerate(self._incoming.agents):
                 links = np.arange(starts[turn, 0], starts[turn, -1])
                 links = links[self._in_reach[hosts[links]] == 0]
-                addresses[links] = (
-                    origin + arriving.searchsorted(speakers[links]) * received[0].nbytes
-                )
+                places = arriving.searchsorted(speakers[links])
+                addresses[links] = received.ctypes.data + places * received[0].nbytes
         return addresses
 
 
@@ -151,10 +156,10 @@ def _begin_round(
 def _mix(
     links: _Links, now: np.ndarray, sources: np.ndarray, out: np.ndarray, first: int, stop: int
 ) -> None:
-    starts = links.starts[now[0]]
+    starts, offset = links.starts[now[0]], -first * out.itemsize
     for row in range(len(out)):
         heard = slice(starts[row], starts[row + 1])
-        weighted_sum(out[row], first, stop, sources[heard], 0, links.live_weights[heard])
+        weighted_sum(out[row], first, stop, sources[heard], offset, links.live_weights[heard])
 
 
 @inlined

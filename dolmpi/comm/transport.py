@@ -34,7 +34,7 @@ class Transport:
         self._node: Any = None
         self._sides: dict[tuple[int, int], _Side] = {}
         self.waited = np.zeros(1)  # seconds
-        self.message = np.zeros_like(like)
+        self.message = np.zeros(like.shape, like.dtype)
         self.addresses = {world.rank: self.message.ctypes.data}  # of messages in reach, by rank
         if like[0].nbytes >= SHARED_FROM_BYTES:
             self._share(like)
@@ -54,11 +54,11 @@ class Transport:
         for rows, agents in zip(self._leaving, outgoing.agents, strict=True):
             rows[: len(agents)] = agents - first_agent
 
-    def received(self, columns: range) -> np.ndarray:
+    def received(self, width: int) -> np.ndarray:
         """The buffer in which other ranks' rows arrive, in the incoming route's order."""
-        return self._side(0, len(columns)).buffer
+        return self._side(0, width).buffer
 
-    def around(self, mix: Op, columns: range, turn: np.ndarray) -> list[Op]:
+    def around(self, mix: Op, width: int, turn: np.ndarray) -> list[Op]:
         """The ops of one round, with `mix` where every needed row is ready."""
         clock, ops = (address("MPI_Wtime"), self.waited), [mix]
         if self._node:
@@ -67,9 +67,8 @@ class Transport:
         if self._travels:
             datatype = MPI.DOUBLE if self.message.dtype == np.float64 else MPI.FLOAT
             mpi = address("MPI_Neighbor_alltoallv"), handle(datatype), handle(self._graph)
-            sides = self._side(0, len(columns)), self._side(1, len(columns))
-            rows = self.message, self._leaving, columns.start
-            ops.insert(0, Call(_exchange, *rows, *sides, turn, *mpi, *clock))
+            sides = self._side(0, width), self._side(1, width)
+            ops.insert(0, Call(_exchange, self.message, self._leaving, *sides, turn, *mpi, *clock))
         return ops
 
     def _side(self, direction: int, width: int) -> _Side:
@@ -119,7 +118,6 @@ def _barrier(function: int, comm: int, wtime: int, waited: np.ndarray) -> None:
 def _exchange(
     message: np.ndarray,
     leaving: np.ndarray,
-    first: int,
     incoming: _Side,
     outgoing: _Side,
     now: np.ndarray,
@@ -134,7 +132,7 @@ def _exchange(
         return
     for place, row in enumerate(leaving[turn]):
         if row >= 0:
-            source, packed = message[row, first:], outgoing.buffer[place]
+            source, packed = message[row], outgoing.buffer[place]
             for at in range(len(packed)):
                 packed[at] = source[at]
     args = (*_describe(outgoing, turn), datatype, *_describe(incoming, turn), datatype, comm)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -76,6 +77,8 @@ def join(comm: Any = None) -> Iterator[World]:
     else:
         from dolmpi.comm.singletons import refuse_singletons
 
+        # Shared windows do not use this part of Open MPI, but it prints errors when one is made.
+        os.environ.setdefault("OMPI_MCA_osc", "^ucx")
         refuse_singletons(comm)
         from dolmpi.comm.mpi import connect
 

@@ -13,7 +13,6 @@ from typing import Any
 
 import llvmlite.binding as llvm
 import numpy as np
-from llvmlite import ir
 from numba import typeof, types
 from numba.core import cgutils
 from numba.extending import intrinsic
@@ -22,8 +21,7 @@ from dolmpi.compiled import compiled
 
 Op = Callable[[], object]
 
-_WORD = ir.IntType(64)
-_WORD_TYPES = {"q": _WORD, "Q": _WORD, "d": ir.DoubleType(), "?": ir.IntType(8)}  # by struct code
+_WORD_TYPES = {"q": "i64", "Q": "i64", "d": "double", "?": "i8"}  # LLVM's, by struct code
 _heads: dict[tuple[Any, ...], tuple[int, int]] = {}
 
 
@@ -121,22 +119,24 @@ def _trampoline(layout: str) -> tuple[int, Any]:
 
     Numba's functions take room for a result and for an exception first, and return a status.
     """
-    module, status, kinds = ir.Module(), ir.IntType(32), [_WORD_TYPES[code] for code in layout]
-    function = ir.Function(module, ir.FunctionType(status, [_WORD] * 3), "enter")
-    builder = ir.IRBuilder(function.append_basic_block())
-    result, exception, frame = function.args
-    kernel_type = ir.FunctionType(status, [_WORD, _WORD, *kinds]).as_pointer()
-    kernel = builder.inttoptr(_load(builder, frame, 1), kernel_type)
-    words = [_load(builder, frame, 2 + at, kind) for at, kind in enumerate(kinds)]
-    builder.ret(builder.call(kernel, [result, exception, *words]))
+    kinds = ["i64", *(_WORD_TYPES[code] for code in layout)]  # the kernel, then its words
+    loads = "".join(
+        f"%at{n} = getelementptr i64, i64* %frame, i64 {n + 1}\n"
+        f"%as{n} = bitcast i64* %at{n} to {kind}*\n"
+        f"%word{n} = load {kind}, {kind}* %as{n}\n"
+        for n, kind in enumerate(kinds)
+    )
+    words = "".join(f", {kind} %word{n}" for n, kind in enumerate(kinds) if n)
+    source = f"""define i32 @enter(i64 %result, i64 %exception, i64* %frame) {{
+        {loads}
+        %kernel = inttoptr i64 %word0 to i32 (i64, {", ".join(kinds)})*
+        %status = call i32 %kernel(i64 %result, i64 %exception{words})
+        ret i32 %status
+    }}"""
     machine = llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine(opt=0)
-    engine = llvm.create_mcjit_compiler(llvm.parse_assembly(str(module)), machine)
+    engine = llvm.create_mcjit_compiler(llvm.parse_assembly(source), machine)
     engine.finalize_object()
     return engine.get_function_address("enter"), engine
-
-
-def _load(builder: Any, frame: Any, word: int, kind: Any = _WORD) -> Any:
-    return builder.load(builder.inttoptr(builder.add(frame, _WORD(8 * word)), kind.as_pointer()))
 
 
 @compiled(nogil=True)
@@ -153,7 +153,7 @@ def _enter(_: Any, frame: Any) -> Any:
     def codegen(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         convention = context.call_conv
         pointer = convention.get_function_type(types.none, [frame]).as_pointer()
-        trampoline = builder.inttoptr(_load(builder, values[0], 0), pointer)
+        trampoline = builder.load(builder.inttoptr(values[0], pointer.as_pointer()))
         status, _ = convention.call_function(builder, trampoline, types.none, [frame], values)
         with cgutils.if_unlikely(builder, status.is_error):
             convention.return_status_propagate(builder, status)

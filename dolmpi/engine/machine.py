@@ -58,8 +58,11 @@ class Combiner(Protocol):
     rounds: int
     may_sleep: bool
 
-    def combination(self, out: np.ndarray, columns: range, round_: int) -> list[Op]:
-        """Ops for one round: out = A.T @ message, in those columns."""
+    def begin_round(self, round_: int, width: int) -> list[Op]:
+        """Ops that settle who hears whom, in a round that sends so many columns in all."""
+
+    def combination(self, out: np.ndarray, columns: range) -> list[Op]:
+        """Ops for out[:, columns] = A.T @ message[:, :len(columns)]."""
 
     def hold_sleepers(self, new: np.ndarray, old: np.ndarray) -> Op: ...
 

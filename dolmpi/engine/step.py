@@ -83,9 +83,12 @@ class Step:
         combiner, players = self._machine.combiner, vector.players
         columns = self._machine.columns(players)
         for round_ in range(combiner.rounds):
-            self._tape.evaluate(vector, Signal(combiner.message))
-            out = Signal()
-            self._tape.add(partial(combiner.combination, columns=columns, round_=round_), out)
+            out, width = Signal(), combiner.message.shape[1]
+            self._tape.add(partial(combiner.begin_round, round_, len(columns)))
+            # Long rows go a slab at a time, so that a message never leaves the cache.
+            for slab in (columns[at : at + width] for at in range(0, len(columns), width)):
+                self._tape.evaluate(vector, Signal(combiner.message), slab=slab)
+                self._tape.add(partial(combiner.combination, columns=slab), out)
             vector = Vector.of(out).only(players)
         return vector
 

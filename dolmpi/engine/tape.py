@@ -32,11 +32,17 @@ class Tape:
             self._evaluated[terms] = self.evaluate(vector, Signal())
         return self._evaluated[terms]
 
-    def evaluate(self, vector: Vector, out: Signal, first_step_only: bool = False) -> Signal:
+    def evaluate(
+        self, vector: Vector, out: Signal, first_step_only: bool = False, slab: range | None = None
+    ) -> Signal:
+        """Write the vector into `out`, or only a slab of its columns into the first of `out`."""
+        slab = slab or self.machine.columns("xy")
         for side, player in enumerate("xy"):
             weights = {term: pair[side] for term, pair in vector.terms.items() if pair[side]}
-            if weights:
-                bind = self._sum(weights, side, self.machine.columns(player), first_step_only)
+            own = self.machine.columns(player)
+            columns = range(max(own.start, slab.start), min(own.stop, slab.stop))
+            if weights and columns:
+                bind = self._sum(weights, side, columns, slab.start, first_step_only)
                 self.add(bind, out, *(term.signal for term in weights))
         return out
 
@@ -72,7 +78,12 @@ class Tape:
         return ops
 
     def _sum(
-        self, weights: dict[Term, float], side: int, columns: range, first_step_only: bool
+        self,
+        weights: dict[Term, float],
+        side: int,
+        columns: range,
+        shift: int,
+        first_step_only: bool,
     ) -> Callable[..., Op]:
         table = np.zeros((3, len(weights)))
         for at, (term, weight) in enumerate(weights.items()):
@@ -80,8 +91,8 @@ class Tape:
         clock, sizes = self.machine.clock, self.machine.step_sizes
 
         def bind(out: np.ndarray, *arrays: np.ndarray) -> Op:
-            sources = np.array([array.ctypes.data for array in arrays])
-            span = columns.start, columns.stop
+            sources = np.array([array.ctypes.data + shift * out.itemsize for array in arrays])
+            span = columns.start - shift, columns.stop - shift, arrays[0].strides[0]
             return Call(_sum_rows, out, *span, sources, table, clock, sizes, side, first_step_only)
 
         return bind
@@ -99,6 +110,7 @@ def _sum_rows(
     out: np.ndarray,
     first: int,
     stop: int,
+    row_bytes: int,
     sources: np.ndarray,
     table: np.ndarray,
     clock: np.ndarray,
@@ -114,7 +126,7 @@ def _sum_rows(
     for term in range(len(sources)):
         weights[term] = table[0, term] + step_size * table[1, term]
     for row in range(len(out)):
-        weighted_sum(out[row], first, stop, sources, row * out.strides[0], weights)
+        weighted_sum(out[row], first, stop, sources, row * row_bytes, weights)
 
 
 @compiled

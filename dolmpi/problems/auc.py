@@ -16,6 +16,7 @@ from dolmpi.problems.tabular import (
     TabularProblem,
     batch_row,
     draw_batch,
+    served_players,
 )
 
 
@@ -46,23 +47,28 @@ def _gradients(query: Query, data: _Data) -> None:
     for agent in range(len(query.points)):
         z, out = query.points[agent], query.out[agent]
         alpha = z[width + 2]
-        if query.wants_x:
-            out[: width + 2] = 0.0
-            batch = draw_batch(query, data.train, agent, 0, data.batch)
+        for draw in range(2):
+            for_x, for_y = served_players(query, draw, data.batch)
+            if not (for_x or for_y):
+                continue
+            if for_x:
+                out[: width + 2] = 0.0
+            batch, total = draw_batch(query, data.train, agent, draw, data.batch), 0.0
+            share = 1 / batch.size
             for place in range(batch.size):
                 row = batch_row(batch, place)
-                sign = target[row]
-                centre = width + (sign < 0)  # a for a positive row, b for a negative one
-                weight = (1 + sign * (1 - 2 * prior)) / batch.size  # 2 (1 - p), or 2 p
-                deviation = weight * (row_dot(features, row, z) - z[centre])
-                row_add(features, row, deviation - weight * sign * (query.constant + alpha), out)
-                out[centre] -= deviation
-        if query.wants_y:
-            batch, total = draw_batch(query, data.train, agent, 1, data.batch), 0.0
-            for place in range(batch.size):
-                row = batch_row(batch, place)
-                total += (2 * prior - 1 - target[row]) * row_dot(features, row, z)
-            out[width + 2] = total / batch.size - 2 * prior * (1 - prior) * alpha
+                sign, score = target[row], row_dot(features, row, z)
+                weight = (1 + sign * (1 - 2 * prior)) * share  # 2 (1 - p), or 2 p
+                total -= weight * sign * score
+                if for_x:
+                    centre = width + (sign < 0)  # a for a positive row, b for a negative one
+                    deviation = weight * (score - z[centre])
+                    row_add(
+                        features, row, deviation - weight * sign * (query.constant + alpha), out
+                    )
+                    out[centre] -= deviation
+            if for_y:
+                out[width + 2] = total - 2 * prior * (1 - prior) * alpha
 
 
 class AUCBlock(TabularBlock):

@@ -45,6 +45,8 @@ class Custom(Problem):
 
 
 class CustomBlock(Block):
+    evaluation_cost = 25.0  # a pause takes this many of the quickest Python steps
+
     def __init__(self, problem: Custom, site: Site) -> None:
         self._problem = problem
         self._locals = [_make_local(problem, agent) for agent in site.hosted]

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dolmpi.errors import InputError
+from dolmpi.report import SWEEP_MANIFEST
 from dolmpi.report import trials as stored
 from dolmpi.report.trials import Columns, Trial
 
@@ -36,8 +37,8 @@ class Study:
 
 
 def read_study(folder: Path) -> Study:
-    if (folder / stored.SWEEP_MANIFEST).is_file():
-        manifest = read_manifest(folder / stored.SWEEP_MANIFEST, stored.SWEEP_FORMAT)
+    if (folder / SWEEP_MANIFEST).is_file():
+        manifest = read_manifest(folder / SWEEP_MANIFEST, stored.SWEEP_FORMAT)
         return Study(folder, manifest, _sweep_cells(folder), manifest["networks"], is_sweep=True)
     if not (folder / "run.json").is_file():
         what = "holds neither a run nor a sweep" if folder.is_dir() else "is not a folder"

@@ -8,7 +8,7 @@ from typing import BinaryIO, NamedTuple
 import numpy as np
 
 SWEEP_FORMAT = 1
-SWEEP_MANIFEST, CELLS, TRIALS, UNFINISHED = "sweep.json", "cells.json", "trials", "unfinished.npz"
+CELLS, TRIALS, UNFINISHED = "cells.json", "trials", "unfinished.npz"
 
 Columns = dict[str, np.ndarray]
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from dolmpi.errors import InputError
-from dolmpi.report.trials import SWEEP_MANIFEST
+from dolmpi.report import SWEEP_MANIFEST
 
 FORMAT_VERSION = 1
 MANIFEST = "run.json"

@@ -54,7 +54,8 @@ class Monitor:
         if fixed:
             return (step // fixed + 1) * fixed
         while self._check <= step:
-            gap = max(self._check / 20, min(max(self._check, 2 * cost), 20 * cost), 1)
+            growth = self._check if self._tol is None else self._check / 4
+            gap = max(self._check / 20, min(max(growth, 2 * cost), 20 * cost), 1)
             self._check += math.ceil(gap / self.every) * self.every
         return self._check
 

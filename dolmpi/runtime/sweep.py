@@ -9,8 +9,8 @@ from typing import Any
 from dolmpi.comm.world import World, join
 from dolmpi.errors import InputError
 from dolmpi.options import Options, option
-from dolmpi.report import reading
-from dolmpi.report.trials import SWEEP_FORMAT, SWEEP_MANIFEST
+from dolmpi.report import SWEEP_MANIFEST, reading
+from dolmpi.report.trials import SWEEP_FORMAT
 from dolmpi.runtime.loop import Outputs
 from dolmpi.runtime.signals import pass_on
 from dolmpi.runtime.specfile import read_spec

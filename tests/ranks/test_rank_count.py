@@ -61,6 +61,18 @@ def test_large_rows_go_through_shared_memory(same_alone, algorithm, dtype):
     assert result.x.dtype == dtype
 
 
+@pytest.mark.parametrize("algorithm", [dm.DGDA(0.1), dm.DAGDA(0.1)])
+def test_long_rows_are_combined_in_slabs(algorithm):
+    def local(k):
+        return dm.Local(lambda x, y, _: x * k, lambda x, y, _: -y * k)
+
+    z, matrix = np.linspace(-1, 1, 170_001), directed_matrix()
+    problem = dm.Custom(local, z[:70_000], z[70_000:])
+    result = dm.solve(problem, algorithm, matrix, steps=3, objective="perron", verbose=False)
+    factors = np.linalg.matrix_power(matrix.T * (1 - 0.1 * np.arange(5)), 3).sum(axis=1)
+    np.testing.assert_allclose(result.iterates, np.outer(factors, z)[result.hosted], atol=1e-14)
+
+
 @pytest.mark.parametrize("own_files", [False, True])
 def test_tables(same_alone, world, common_path, own_files):
     if world.rank == 0:

@@ -11,12 +11,11 @@ from typing import Any
 import tomli_w
 
 from dolmpi.errors import InputError
-from dolmpi.report import reading
+from dolmpi.report import SWEEP_MANIFEST, reading
 from dolmpi.report.page import PAGE, write_page
 from dolmpi.report.trials import (
     CELLS,
     SWEEP_FORMAT,
-    SWEEP_MANIFEST,
     TRIALS,
     UNFINISHED,
     Trial,
