@@ -109,6 +109,7 @@ def test_a_long_trial_goes_on_from_its_checkpoint(game, monkeypatch, how):
         return y + noise
 
     spec = own_spec(grad_x)
+    spec["monitor"] = {"evaluate_every": 20}  # ends a stretch, so the stop comes before the end
     dm.sweep(spec, trials=2, out="whole")
     whole = len(calls)
     if how == "crash":
