@@ -98,7 +98,6 @@ def test_python_objects(game):
     assert len(result.results) == 8
 
 
-@pytest.mark.system
 def test_pytorch_modules_start_every_trial_afresh():
     from torch_cases import gan, solve
 

@@ -55,7 +55,8 @@ class Attempt:
         settings = dataclasses.replace(spec.settings, seed=spec.settings.seed + trial)
         shelf.problem = spec.problem
         spec = dataclasses.replace(spec, settings=settings, problem=shelf)  # type: ignore[arg-type]
-        self.run = run = Run(spec, World(), ExitStack())  # one process has no MPI objects to free
+        self._cleanup = ExitStack()
+        self.run = run = Run(spec, World(), self._cleanup)
         self.stretch, self.saved_at = 1, time.monotonic()
         self._timeline: list[Any] = [(0, 0.0)]
         self.status: Status | None = None
@@ -87,10 +88,8 @@ class Attempt:
         return Trial(self.cell.key, self.trial, status, settings, dict(history.latest), columns)
 
     def release(self) -> None:
-        """End as a run with no solution does: the problem frees what it holds, and writes nothing
-        into the user's modules, from which the next trial starts."""
-        block = self.run.block
-        block.finish(np.full_like(block.start[0], np.nan))
+        """The block is never finished, as the next trial starts from the user's own modules."""
+        self._cleanup.close()
 
     def checkpoint(self) -> bytes:
         """For rank 0 to keep, as ranks need no common file system."""
