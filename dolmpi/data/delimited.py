@@ -27,7 +27,7 @@ from dolmpi.data.text import (
 from dolmpi.errors import InputError
 
 _NULLS = sorted({form for na in MISSING - {"-"} for form in (na, na.upper(), na.title())} | {"NaN"})
-_BLOCK_BYTES = 1 << 23
+_BLOCK_BYTES = 1 << 21  # larger blocks fall out of the cache while they are parsed
 
 
 def read_delimited(path: Path, decimal: str | None) -> Table:
@@ -44,14 +44,14 @@ def read_delimited(path: Path, decimal: str | None) -> Table:
 
     proven = decimal or decimal_evidence(chain(*(cells for _, cells in body)), separator)[0]
     mark = proven or ("," if separator == ";" else ".")
-    arrays = _parse_in_place(path, separator, body[0].line, mark)
+    arrays = _parse_in_place(path, separator, body[0].line, mark, width)
     while len(arrays) > len(names) and _is_empty(arrays[-1]):
         arrays.pop()
     if len(arrays) > len(names) and not header:
         names = [str(at + 1) for at in range(len(arrays))]
     if len(arrays) != len(names):
         try:
-            arrays = _parse(_tidied(path, separator, body[0], len(names)), ",", 0, mark)
+            arrays = _parse(_tidied(path, separator, body[0], len(names)), ",", 0, mark, width)
         except pa.ArrowInvalid as error:
             raise InputError(f"cannot read {path}: {error}") from None
     if any(pa.types.is_binary(array.type) for array in arrays):
@@ -123,11 +123,14 @@ def _commented_header(path: Path, separator: str | None, first: int, width: int)
     return Record(first - 1, names) if fits else None
 
 
-def _parse(stream: IO[bytes], separator: str, skip: int, mark: str) -> list[pa.ChunkedArray]:
+def _parse(
+    stream: IO[bytes], separator: str, skip: int, mark: str, width: int
+) -> list[pa.ChunkedArray]:
+    block_bytes = min(max(_BLOCK_BYTES, 256 * width), 1 << 30)  # a row must fit in a block
     return pyarrow.csv.read_csv(
         stream,
         pyarrow.csv.ReadOptions(
-            skip_rows=skip, autogenerate_column_names=True, block_size=_BLOCK_BYTES
+            skip_rows=skip, autogenerate_column_names=True, block_size=block_bytes
         ),
         pyarrow.csv.ParseOptions(delimiter=separator, newlines_in_values=True),
         pyarrow.csv.ConvertOptions(
@@ -137,7 +140,7 @@ def _parse(stream: IO[bytes], separator: str, skip: int, mark: str) -> list[pa.C
 
 
 def _parse_in_place(
-    path: Path, separator: str | None, first: int, mark: str
+    path: Path, separator: str | None, first: int, mark: str, width: int
 ) -> list[pa.ChunkedArray]:
     """The columns of a regular file; none for one whose rows need tidying first."""
     lines = first_lines(path)[first - 1 :]
@@ -145,7 +148,7 @@ def _parse_in_place(
         return []
     with open_bytes(path) as stream:
         try:
-            arrays = _parse(stream, separator, first - 1, mark)
+            arrays = _parse(stream, separator, first - 1, mark, width)
         except pa.ArrowInvalid:
             return []
     return [] if "\n" in str(arrays[-1][-1]) else arrays  # Arrow reads an open quote to the end

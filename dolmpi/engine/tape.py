@@ -101,7 +101,7 @@ class Tape:
 def _aligned_zeros(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
     """On a cache line, since BLAS libraries round differently at different alignments."""
     size = math.prod(shape) * dtype.itemsize
-    room = np.zeros(size + 64, np.uint8)
+    room = np.full(size + 64, 0, np.uint8)  # written, so that no step waits for a new page
     return np.ndarray(shape, dtype, room, offset=-room.ctypes.data % 64)
 
 
