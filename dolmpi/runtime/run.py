@@ -111,7 +111,10 @@ class Run:
         centroid = points[0].astype(block.start.dtype)
         x, y = block.split(centroid)
         x_average, y_average = block.split(points[1]) if block.averaged else (None, None)
-        if status is not Status.DIVERGED:
+        iterates = self.program.points()
+        if status is Status.DIVERGED:
+            iterates[:] = np.nan  # ranks have stepped past the record at which it was found
+        else:
             block.finish(centroid)
         return Result(
             status=status,
@@ -125,7 +128,7 @@ class Run:
             history=history,
             algorithm=self.spec.algorithm,
             hosted=block.site.hosted,
-            iterates=self.program.points(),
+            iterates=iterates,
             folder=folder,
         )
 

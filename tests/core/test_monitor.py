@@ -45,6 +45,7 @@ def test_divergence_stops_the_run(gradient):
     problem = dm.Custom(lambda k: dm.Local(gradient, lambda x, y, _: -y), [1.0], [1.0])
     result = dm.solve(problem, dm.DOL(0.3), RING, steps=10**6, every=10, verbose=False)
     assert (result.status, result.steps < 100) == ("diverged", True)
+    assert np.isnan(result.iterates).all()
 
 
 def test_a_distant_solution_is_not_divergence():
