@@ -14,13 +14,11 @@ def add_ranks(parser: argparse.ArgumentParser) -> None:
 
 def add_spec(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("spec", type=Path, help="a TOML file")
-    parser.add_argument(
-        "--set",
-        action="append",
-        default=[],
-        metavar="KEY=VALUE",
-        help="override a key of the spec, such as algorithm.mu_x=0.02",
-    )
+    add_set(parser, "override a key of the spec, such as algorithm.mu_x=0.02")
+
+
+def add_set(parser: argparse.ArgumentParser, help: str) -> None:
+    parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE", help=help)
 
 
 def add_json(parser: argparse.ArgumentParser) -> None:

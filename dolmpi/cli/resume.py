@@ -4,7 +4,7 @@ import argparse
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from dolmpi.cli.arguments import add_json, add_ranks
+from dolmpi.cli.arguments import add_json, add_ranks, add_set
 from dolmpi.cli.launcher import add_restarts
 from dolmpi.cli.run import conduct
 from dolmpi.comm.world import World, join
@@ -18,13 +18,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("folder", type=Path, help="the folder of a run or a sweep")
     add_ranks(parser)
     parser.add_argument("--steps", type=int, help="a new total, to extend the run")
-    parser.add_argument(
-        "--set",
-        action="append",
-        default=[],
-        metavar="KEY=VALUE",
-        help="change tol, checkpoint.every_seconds, or the path of data that has moved",
-    )
+    add_set(parser, "change tol, checkpoint.every_seconds, or the path of data that has moved")
     add_restarts(parser)
     add_json(parser)
 
