@@ -9,6 +9,7 @@ import typing
 from pathlib import Path
 from typing import Any
 
+from dolmpi.cli.arguments import add_set
 from dolmpi.comm.world import World
 from dolmpi.errors import InputError, unknown
 from dolmpi.problems import PROBLEMS
@@ -23,7 +24,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--kind", help=f"{', '.join(PROBLEMS)} (default: auc with --data, else bilinear)")
     add("--data", type=Path, metavar="FILE", help="the problem's table, payoffs or matrices")
     add("--label", metavar="COLUMN", help="the column to predict")
-    add("--set", action="append", default=[], metavar="KEY=VALUE", help="set any other key")
+    add_set(parser, "set any other key")
     add("--overwrite", action="store_true", help="replace a file that is there")
 
 
