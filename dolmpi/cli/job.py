@@ -112,7 +112,8 @@ def _was_cut_short(warned: bool) -> bool:
     fields = "--Format=State:30,PreemptTime:30,Reason:30"
     answer = slurm.ask("squeue", "--noheader", "--states=all", f"--jobs={_job()}", fields)
     state, preempted, reason = answer.split()[:3]
-    return (warned and state == "RUNNING") or preempted[0].isdigit() or reason == "TimeLimit"
+    is_running = state in ("RUNNING", "SIGNALING")
+    return (warned and is_running) or preempted[0].isdigit() or reason == "TimeLimit"
 
 
 def _requeue(out: Path, idle: int) -> int:

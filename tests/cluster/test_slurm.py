@@ -18,6 +18,7 @@ pytestmark = [pytest.mark.system, pytest.mark.launches, pytest.mark.usefixtures(
 
 LAUNCH = Path(__file__).parents[2] / "launch"
 AWKWARD = """a b'c"d %j $HOME `e` \\f #g\n#SBATCH --hold\r\n#PBS -h é"""
+ENDS = {"COMPLETED", "FAILED", "CANCELLED"}
 SPEC = "steps = 3000\nproblem.kind = 'game.py:game'\nnetwork.agents = 4\nalgorithm.mu_x = 0.01\n"
 GAME = """
 import pathlib, time
@@ -53,20 +54,26 @@ def ask(*command):
 
 
 def until(condition):
+    """The condition's first true value."""
     deadline = time.monotonic() + 150
-    while not condition():
+    while not (value := condition()):
         assert time.monotonic() < deadline, ask("squeue", "--states=all")
         time.sleep(0.2)
+    return value
 
 
 def field(job, name):
     return ask("squeue", "--noheader", "--states=all", f"--jobs={job}", f"--Format={name}:200")
 
 
+def first_of(states, job):
+    """On the way to these a job passes through brief ones, such as SIGNALING and REQUEUED."""
+    return until(lambda: {field(job, "State")} & states).pop()
+
+
 def settled(job):
     """The state in which the job stops running."""
-    until(lambda: field(job, "State") not in ("RUNNING", "COMPLETING"))
-    return field(job, "State")
+    return first_of(ENDS | {"PENDING"}, job)
 
 
 def start(job):
@@ -77,8 +84,7 @@ def start(job):
 
 
 def completes(job):
-    until(lambda: field(job, "State") not in ("PENDING", "RUNNING", "COMPLETING"))
-    return field(job, "State") == "COMPLETED"
+    return first_of(ENDS, job) == "COMPLETED"
 
 
 def until_past_its_checkpoint(run):
