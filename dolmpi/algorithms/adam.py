@@ -37,10 +37,10 @@ class OptimisticAdam(Algorithm):
         old_mean, old_square = s.memory("mean"), s.memory("mean_square")
         mean = s.keep(old_mean, self.beta1 * old_mean + (1 - self.beta1) * field)
         gradient = field.scaled(1, -1)  # as the problem wrote it, so no copy is made
-        square = self.beta2 * old_square + (1 - self.beta2) * s.compute(_square, gradient)
-        square = s.keep(old_square, s.combine(square))
+        fresh = s.compute(_square, gradient, entrywise=True)
+        square = s.keep(old_square, s.combine(self.beta2 * old_square + (1 - self.beta2) * fresh))
         constants = self.beta1, self.beta2, self.epsilon
-        direction = s.compute(_normalise, mean, square, constants=constants)
+        direction = s.compute(_normalise, mean, square, constants=constants, entrywise=True)
         return self.descend(s, z, 2 * direction - s.previous("direction", direction))
 
     def runs_on(self, network: Network, sets: tuple[ConstraintSet | None, ...]) -> Network:

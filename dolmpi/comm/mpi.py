@@ -47,7 +47,7 @@ class MpiWorld(World):
     def gather_rows(self, rows: np.ndarray, agents: int) -> np.ndarray:
         self._agree()
         gathered = np.empty((0 if self.rank else agents, *rows.shape[1:]), rows.dtype)
-        counts = np.diff(np.arange(self.size + 1) * agents // self.size) * rows[0].size
+        counts = np.diff(self.bounds(agents)) * rows[0].size
         self.comm.Gatherv(np.ascontiguousarray(rows), None if self.rank else (gathered, counts))
         return gathered
 

@@ -1,12 +1,15 @@
-"""Calling the MPI library, and libc, from compiled code."""
+"""Reaching the MPI library, libc and other processes' memory from compiled code."""
 
 import ctypes
 from typing import Any
 
 from llvmlite import ir
 from mpi4py import MPI
+from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
+
+_WORD_POINTER = ir.IntType(64).as_pointer()
 
 
 def address(function: str) -> int:
@@ -31,3 +34,22 @@ def call_c(_: Any, function: Any, args: Any, result: Any) -> Any:
         return builder.call(builder.inttoptr(values[0], pointer), words)
 
     return result.instance_type(function, args, result), codegen
+
+
+@intrinsic
+def store_releasing(_: Any, place: Any, value: Any) -> Any:
+    """Store a word. Whoever loads it by `load_acquiring` also sees all that was written before."""
+
+    def codegen(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        builder.store_atomic(values[1], builder.inttoptr(values[0], _WORD_POINTER), "release", 8)
+        return context.get_dummy_value()
+
+    return types.none(place, value), codegen
+
+
+@intrinsic
+def load_acquiring(_: Any, place: Any) -> Any:
+    def codegen(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.load_atomic(builder.inttoptr(values[0], _WORD_POINTER), "acquire", 8)
+
+    return types.int64(place), codegen

@@ -65,6 +65,12 @@ class World:
         rank = self.rank if rank is None else rank
         return range(rank * agents // self.size, (rank + 1) * agents // self.size)
 
+    def bounds(self, agents: int) -> np.ndarray:
+        """Each rank's first agent, and then the number of agents."""
+        import numpy as np
+
+        return np.array([self.hosted(agents, rank).start for rank in range(self.size + 1)])
+
 
 @contextmanager
 def join(comm: Any = None) -> Iterator[World]:

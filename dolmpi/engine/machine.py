@@ -1,6 +1,6 @@
 """What a step runs on. Problems, constraint sets and the communicator implement these parts."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
@@ -54,15 +54,18 @@ class Constraint(Protocol):
 
 
 class Combiner(Protocol):
-    message: np.ndarray
+    slab_width: int  # the most columns in a message
+    period: int  # combinations must run in the order of their making, in a multiple of this many
     rounds: int
     may_sleep: bool
 
-    def begin_round(self, round_: int, width: int) -> list[Op]:
-        """Ops that settle who hears whom, in a round that sends so many columns in all."""
+    def combination(
+        self, fill: Callable[[np.ndarray], Op], out: np.ndarray, round_: int, is_new: bool
+    ) -> list[Op]:
+        """Ops for out = A.T @ message, on a slab of columns, with `fill(message)` first among them.
 
-    def combination(self, out: np.ndarray, columns: range) -> list[Op]:
-        """Ops for out[:, columns] = A.T @ message[:, :len(columns)]."""
+        A round `is_new` in its first slab.
+        """
 
     def hold_sleepers(self, new: np.ndarray, old: np.ndarray) -> Op: ...
 

@@ -6,6 +6,7 @@ import numpy as np
 
 from dolmpi.compiled import compiled
 from dolmpi.engine.calls import Call, Cycle, Op
+from dolmpi.engine.layout import lay_out
 from dolmpi.engine.machine import LONGEST_STRETCH, Machine
 from dolmpi.engine.step import Step
 from dolmpi.engine.tape import Tape
@@ -48,7 +49,7 @@ class Program:
         tape.add(lambda: combiner.count_gradients(step.gradient_calls))
         tape.add(lambda: Call(_tick, machine.clock))
         tape.add(observe, tape.points(tape.signal(following)))
-        self._cycle = Cycle(tape.bind(list(self._memories.values())))
+        self._cycle = Cycle(lay_out(tape, list(self._memories.values())))
 
         self.state()["z"][:] = machine.problem.start
         for logarithms in self._in_log_space(self.state()["z"]):

@@ -10,6 +10,7 @@ from dolmpi.compiled import compiled
 from dolmpi.engine.calls import Call, Op
 from dolmpi.engine.draws import root_key
 from dolmpi.engine.machine import FRESH, Query
+from dolmpi.engine.sums import summation
 from dolmpi.engine.tape import Tape
 from dolmpi.engine.vector import PLAYERS, Players, Signal, StepSize, Vector
 from dolmpi.errors import InputError, unknown
@@ -80,15 +81,10 @@ class Step:
 
     def combine(self, vector: Vector) -> Vector:
         """A.T @ vector: each agent's weighted average over its neighbours."""
-        combiner, players = self._machine.combiner, vector.players
-        columns = self._machine.columns(players)
-        for round_ in range(combiner.rounds):
-            out, width = Signal(), combiner.message.shape[1]
-            self._tape.add(partial(combiner.begin_round, round_, len(columns)))
-            # Long rows go a slab at a time, so that a message never leaves the cache.
-            for slab in (columns[at : at + width] for at in range(0, len(columns), width)):
-                self._tape.evaluate(vector, Signal(combiner.message), slab=slab)
-                self._tape.add(partial(combiner.combination, columns=slab), out)
+        players = vector.players
+        for round_ in range(self._machine.combiner.rounds if vector.terms else 0):
+            out, bind = Signal(), partial(self._combination, vector, round_)
+            self._tape.add(bind, out, *vector.signals, columns=self._machine.columns(players))
             vector = Vector.of(out).only(players)
         return vector
 
@@ -158,15 +154,46 @@ class Step:
 
         return self._computed(bind, vectors)
 
-    def compute(self, kernel: Any, *vectors: Vector, constants: tuple[Any, ...] = ()) -> Vector:
-        """`apply`, compiled: numba's `kernel(out, *arrays, clock, *constants)` fills out."""
-        clock = self._machine.clock
-        return self._computed(lambda *arrays: Call(kernel, *arrays, clock, *constants), vectors)
+    def compute(
+        self,
+        kernel: Any,
+        *vectors: Vector,
+        constants: tuple[Any, ...] = (),
+        entrywise: bool = False,
+    ) -> Vector:
+        """`apply`, compiled: numba's `kernel(out, *arrays, clock, *constants)` fills out.
 
-    def _computed(self, bind: Callable[..., Op], vectors: tuple[Vector, ...]) -> Vector:
+        An `entrywise` kernel treats each entry by itself, and so may be given any part of them.
+        """
+        clock = self._machine.clock
+
+        def bind(*arrays: np.ndarray) -> Op:
+            return Call(kernel, *arrays, clock, *constants)
+
+        def bind_slab(slab: range, *arrays: np.ndarray) -> Op | list[Op]:
+            if all(array.flags.c_contiguous for array in arrays):
+                return bind(*arrays)
+            return [bind(*(row[None] for row in rows)) for rows in zip(*arrays, strict=True)]
+
+        if entrywise:
+            return self._computed(bind_slab, vectors, self._machine.columns("xy"))
+        return self._computed(bind, vectors)
+
+    def _computed(
+        self, bind: Callable[..., Any], vectors: tuple[Vector, ...], columns: range | None = None
+    ) -> Vector:
         out = Signal()
-        self._tape.add(bind, out, *(self._tape.signal(vector) for vector in vectors))
+        self._tape.add(bind, out, *map(self._tape.signal, vectors), columns=columns)
         return Vector.of(out)
+
+    def _combination(
+        self, vector: Vector, round_: int, slab: range, out: np.ndarray, *terms: np.ndarray
+    ) -> list[Op]:
+        def fill(message: np.ndarray) -> Op:
+            return summation(self._machine, vector, slab, message, *terms)
+
+        is_new = slab.start == self._machine.columns(vector.players).start
+        return self._machine.combiner.combination(fill, out, round_, is_new)
 
 
 def _total(weighted: list[tuple[float, Signal]]) -> Vector:

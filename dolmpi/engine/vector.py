@@ -15,8 +15,8 @@ class Signal:
     """A buffer, one row an agent, that is written once a step. One that `delays` another is the
     other's value a step earlier; the two then share a ring of buffers, and nothing is copied."""
 
-    def __init__(self, buffer: np.ndarray | None = None) -> None:
-        self.ring = [] if buffer is None else [buffer]
+    def __init__(self) -> None:
+        self.ring: list[np.ndarray] = []
         self.delays: Signal | None = None
         self.is_kept = False
 
@@ -64,6 +64,10 @@ class Vector:
         """Whose parts can be other than zero."""
         has_x, has_y = (any(pair[side] for pair in self.terms.values()) for side in (0, 1))
         return "xy" if has_x == has_y else "x" if has_x else "y"
+
+    @property
+    def signals(self) -> list[Signal]:
+        return [term.signal for term in self.terms]
 
     def only(self, players: Players) -> Vector:
         return self.scaled("x" in players, "y" in players)

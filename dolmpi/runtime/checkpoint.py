@@ -129,8 +129,7 @@ def _live_arrays(run: Run) -> dict[str, np.ndarray]:
 def _slabs(world: World, rows: np.ndarray, agents: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """For each slab of all agents' bytes: this rank's part, and every rank's size."""
     row_bytes = math.prod(rows.shape[1:]) * rows.itemsize
-    bounds = np.array([world.hosted(agents, rank).start for rank in range(world.size)] + [agents])
-    bounds *= row_bytes
+    bounds = world.bounds(agents) * row_bytes
     own = np.ascontiguousarray(rows).reshape(-1).view(np.uint8)
     for first in range(0, bounds[-1], _SLAB_BYTES):
         start, stop = np.maximum(np.array([first, first + _SLAB_BYTES]) - bounds[world.rank], 0)

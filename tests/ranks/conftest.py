@@ -22,6 +22,12 @@ def alone():
     return MPI.COMM_SELF
 
 
+@pytest.fixture(params=["window", "collective"])
+def either_transport(request, monkeypatch):
+    """Ranks of one node share memory, unless they are told to send messages as between nodes."""
+    monkeypatch.setenv("DOLMPI_SHARED_MEMORY", str(int(request.param == "window")))
+
+
 @pytest.fixture
 def common_path(world, tmp_path):
     """Rank 0's temporary folder."""

@@ -7,6 +7,7 @@ from reference import Recursion, balanced_matrix, directed_matrix, perron
 
 import dolmpi as dm
 from dolmpi.algorithms import ALGORITHMS
+from dolmpi.comm import communicator
 
 pytestmark = pytest.mark.mpi
 STEPS = 14  # more than two turns of the longest ring of buffers
@@ -84,7 +85,16 @@ def test_constraint_sets(kind, sets):
 
 
 @every_algorithm
-@pytest.mark.parametrize(("local_steps", "rounds"), [(1, 1), (3, 1), (2, 2)])
+@pytest.mark.parametrize("correction", ["tracking", "exact_diffusion"])
+def test_rows_that_go_two_columns_at_a_time(kind, correction, monkeypatch):
+    monkeypatch.setattr(communicator, "_SLAB_BYTES", 0)
+    monkeypatch.setattr(communicator, "_LEAST_SLAB_ROW_BYTES", 16)
+    check(kind, balanced_matrix(), **{"tracking": False, correction: True})
+
+
+@every_algorithm
+@pytest.mark.usefixtures("either_transport")
+@pytest.mark.parametrize(("local_steps", "rounds"), [(1, 1), (4, 1), (2, 2)])
 def test_changing_networks(kind, local_steps, rounds):
     turns = [(np.eye(5) + np.roll(np.eye(5), hop, axis=1)) / 2 for hop in (1, 2, 4)]
 

@@ -50,9 +50,16 @@ def test_divergence_is_found_at_the_same_step(same_alone):
     assert result.status == "diverged"
 
 
+@pytest.mark.parametrize("local_steps", [1, 2, 5])
+def test_a_quick_rank_never_overwrites_what_a_slow_one_has_yet_to_read(same_alone, local_steps):
+    network = dm.Network("directed-ring", agents=7, local_steps=local_steps)
+    same_alone(dm.Bilinear(size=200), dm.DOL(0.01), network, steps=5000)
+
+
+@pytest.mark.usefixtures("either_transport")
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @pytest.mark.parametrize("algorithm", [dm.DOL(0.1, tracking=True), dm.DAGDA(0.1)])
-def test_large_rows_go_through_shared_memory(same_alone, algorithm, dtype):
+def test_large_rows(same_alone, algorithm, dtype):
     def local(k):
         return dm.Local(lambda x, y, _: y + k, lambda x, y, _: x - y)
 
@@ -61,6 +68,7 @@ def test_large_rows_go_through_shared_memory(same_alone, algorithm, dtype):
     assert result.x.dtype == dtype
 
 
+@pytest.mark.usefixtures("either_transport")
 @pytest.mark.parametrize("algorithm", [dm.DGDA(0.1), dm.DAGDA(0.1)])
 def test_long_rows_are_combined_in_slabs(algorithm):
     def local(k):
@@ -71,6 +79,9 @@ def test_long_rows_are_combined_in_slabs(algorithm):
     result = dm.solve(problem, algorithm, matrix, steps=3, objective="perron", verbose=False)
     factors = np.linalg.matrix_power(matrix.T * (1 - 0.1 * np.arange(5)), 3).sum(axis=1)
     np.testing.assert_allclose(result.iterates, np.outer(factors, z)[result.hosted], atol=1e-14)
+    links = np.count_nonzero(matrix - np.diag(matrix.diagonal()))
+    assert result.history["bytes"][-1] == 3 * links * z.nbytes
+    assert result.history["rounds"][-1] == 3 * (1 + isinstance(algorithm, dm.DAGDA))
 
 
 @pytest.mark.parametrize("own_files", [False, True])
