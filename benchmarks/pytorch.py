@@ -1,7 +1,8 @@
 """A model of 10 million parameters on 2 ranks, beside DistributedDataParallel on gloo.
 
 Both make the same forward and backward passes. The time outside the gradients is a step's time
-less that of those passes in plain torch, with no exchange and no update.
+less that of those passes in plain torch, with no exchange and no update. There each gradient is
+dropped as soon as it is made, which is the quickest way: keeping them costs fresh pages every step.
 """
 
 import json
@@ -112,20 +113,17 @@ def worker(width, steps):
         world.Barrier()
         return (time.perf_counter() - began) / max(steps // 3, 1)
 
-    def gradient():
-        model.zero_grad()
-        model(batch).mean().backward()
-
     torch.set_num_threads(1)
     model, batch = make_model(width), torch.randn(BATCH, width)
-    found = {"gradient": seconds(gradient)}
-    for method in METHODS:
-        found[f"dolmpi {method}"] = dolmpi_seconds(method, make_model(width), batch, steps)
+    for parameter in model.parameters():
+        parameter.register_post_accumulate_grad_hook(lambda own: setattr(own, "grad", None))
+    found = {"gradient": seconds(lambda: model(batch).mean().backward())}
     os.environ["GLOO_SOCKET_IFNAME"] = "lo0" if sys.platform == "darwin" else "lo"
     with tempfile.TemporaryDirectory() as folder:
         store = f"file://{world.bcast(folder)}/store"
         torch.distributed.init_process_group("gloo", store, rank=world.rank, world_size=world.size)
         for method in METHODS:
+            found[f"dolmpi {method}"] = dolmpi_seconds(method, make_model(width), batch, steps)
             found[f"ddp {method}"] = seconds(ddp_step(method, make_model(width), batch))
         torch.distributed.destroy_process_group()
         world.Barrier()

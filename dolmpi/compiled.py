@@ -14,7 +14,8 @@ from numba.core.caching import CompileResultCacheImpl, FunctionCache, IndexDataC
 from numba.core.runtime import rtsys
 
 # Unless it is stated, a function takes fastmath from whichever caller happens to compile it first.
-_DEFAULTS = {"error_model": "numpy", "fastmath": False}
+# Without _nrt it counts no references to arrays, which is slow in a loop over short rows.
+_DEFAULTS = {"error_model": "numpy", "fastmath": False, "_nrt": False}
 
 
 class _Entries(IndexDataCacheFile):
@@ -85,12 +86,15 @@ class _QuickCache(FunctionCache):
             self._save_overload(signature, result)
 
 
-def compiled(function: Any = None, /, **options: Any) -> Any:
-    """Use as `@compiled` or with numba's options, as `@compiled(fastmath=True)`."""
+def compiled(function: Any = None, /, allocates: bool = False, **options: Any) -> Any:
+    """Use as `@compiled` or with numba's options, as `@compiled(fastmath=True)`.
+
+    Only a function that `allocates` may make or return an array.
+    """
     if function is None:
-        return lambda function: compiled(function, **options)
+        return lambda function: compiled(function, allocates, **options)
     _digest(function.__code__.co_filename)
-    dispatcher = njit(function, no_cfunc_wrapper=True, **_DEFAULTS | options)
+    dispatcher = njit(function, no_cfunc_wrapper=True, **_DEFAULTS | {"_nrt": allocates} | options)
     dispatcher._cache = _QuickCache(function)
     return dispatcher
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from dolmpi.compiled import compiled
 from dolmpi.engine.calls import Call, Op
+from dolmpi.engine.norms import squared_norm
 from dolmpi.errors import InputError, unknown
 from dolmpi.options import Options, option
 
@@ -133,10 +134,7 @@ def _clip(
 def _shrink(source: np.ndarray, out: np.ndarray, first: int, stop: int, radius: float) -> None:
     for row in range(len(out)):
         given, nearest = source[row, first:stop], out[row, first:stop]
-        square = 0.0
-        for value in given:
-            square += value * value
-        factor = radius / max(math.sqrt(square), radius)
+        factor = radius / max(math.sqrt(squared_norm(given)), radius)
         for at in range(len(given)):
             nearest[at] = factor * given[at]
 

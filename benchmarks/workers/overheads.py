@@ -3,6 +3,7 @@ overheads.py game|large|DATA_FILE STEPS PAIRS."""
 
 import sys
 import tempfile
+import time
 from pathlib import Path
 from statistics import median
 
@@ -15,15 +16,16 @@ games = {"game": dm.Bilinear(), "large": dm.Bilinear(size=100_000)}
 problem, network = games.get(name) or dm.AUC(data=name), dm.Network("ring", agents=10)
 
 
-def step_time(**options):
-    result = dm.solve(problem, dm.DOL(0.02), network, steps=steps, verbose=False, **options)
-    return result.seconds_per_step
+def seconds(**options):
+    began = time.perf_counter()
+    dm.solve(problem, dm.DOL(0.02), network, steps=steps, verbose=False, **options)
+    return time.perf_counter() - began
 
 
 with tempfile.TemporaryDirectory() as folder:
     defaults = {"out": Path(folder, "run"), "overwrite": True}
-    times = [(step_time(**defaults), step_time(every=steps)) for _ in range(pairs)]
+    times = [(seconds(**defaults), seconds(every=steps)) for _ in range(pairs)]
 report(
-    seconds_per_step=median(bare for _, bare in times),
+    without=median(bare for _, bare in times),
     ratio=median(full / bare for full, bare in times),
 )

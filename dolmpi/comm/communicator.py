@@ -53,11 +53,11 @@ class Communicator:
         self._sources: dict[tuple[int, int], np.ndarray] = {}
 
         row_bytes = max(_SLAB_BYTES // int(np.diff(self._firsts).max()), _LEAST_SLAB_ROW_BYTES)
-        like = like[:, : row_bytes // like.itemsize]
+        slabs, like = like[0].nbytes // row_bytes, like[:, : row_bytes // like.itemsize]
         self._window: Window | None = None
         self._collective: Collective | None = None
         if world.size > 1:
-            self._connect(world, network, like, cleanup)
+            self._connect(world, network, like, slabs, cleanup)
         if self._window:
             self._messages: list[np.ndarray] = self._window.messages
             self._in_reach: np.ndarray = self._window.addresses  # by slot and rank, or 0
@@ -65,8 +65,8 @@ class Communicator:
             self._messages = [aligned_zeros(like.shape, like.dtype)]
             self._in_reach = np.zeros((1, world.size), np.int64)
             self._in_reach[0, world.rank] = self._messages[0].ctypes.data
-        self.slab_width, self.period = like.shape[1], len(self._messages)
-        self._slots = cycle(range(self.period))
+        self.slab_width, self.period = like.shape[1], min(len(self._messages), 2)
+        self._slots = cycle(range(len(self._messages)))
 
     def combination(
         self, fill: Callable[[np.ndarray], Op], out: np.ndarray, round_: int, is_new: bool
@@ -96,14 +96,14 @@ class Communicator:
         return Call(_count_gradients, self.costs, calls, self._faults, *hosted)
 
     def _connect(
-        self, world: World, network: Network, like: np.ndarray, cleanup: ExitStack
+        self, world: World, network: Network, like: np.ndarray, slabs: int, cleanup: ExitStack
     ) -> None:
         from dolmpi.comm.collective import Collective
         from dolmpi.comm.mpi import MpiWorld
         from dolmpi.comm.window import open_window
 
         assert isinstance(world, MpiWorld)
-        self._window = open_window(world, like, self.waited, cleanup)
+        self._window = open_window(world, like, slabs, self.waited)
         is_other = np.arange(world.size) != world.rank
         is_near = is_other & (self._window.addresses[0] > 0 if self._window else False)
         if self._window:

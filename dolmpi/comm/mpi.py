@@ -44,11 +44,16 @@ class MpiWorld(World):
         self._agree()
         return self._objects.scatter(values)
 
-    def gather_rows(self, rows: np.ndarray, agents: int) -> np.ndarray:
+    def gather_rows(self, agents: int, *parts: np.ndarray) -> np.ndarray | None:
         self._agree()
-        gathered = np.empty((0 if self.rank else agents, *rows.shape[1:]), rows.dtype)
-        counts = np.diff(self.bounds(agents)) * rows[0].size
-        self.comm.Gatherv(np.ascontiguousarray(rows), None if self.rank else (gathered, counts))
+        sent, gathered, requests = [np.ascontiguousarray(part) for part in parts], None, []
+        for rank, rows in enumerate(sent):
+            room = None
+            if rank == self.rank:
+                gathered = np.empty((agents, *rows.shape[1:]), rows.dtype)
+                room = gathered, np.diff(self.bounds(agents)) * rows[0].size
+            requests.append(self.comm.Igatherv(rows, room, rank))
+        MPI.Request.Waitall(requests)
         return gathered
 
     @contextmanager

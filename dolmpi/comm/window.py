@@ -1,14 +1,17 @@
-"""Messages in an MPI shared window, which the ranks of one node read in place.
+"""Messages in a window of shared memory, which the ranks of one node read in place.
 
 Each rank counts the messages that it has posted, and waits only for its neighbours' counts.
-Messages alternate between two slots. A neighbour that has posted this round's has finished reading
-the last round's, so that slot is free for the next.
+Messages take turns in two or more slots. A neighbour that has posted this round's has finished
+reading the last round's, so every slot but this round's is free.
 """
 
+import math
+import mmap
 import os
 import shutil
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
+from tempfile import NamedTemporaryFile
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,7 +24,11 @@ from dolmpi.compiled import compiled
 from dolmpi.engine.calls import Call, Op
 
 SHARED_MEMORY = "DOLMPI_SHARED_MEMORY"  # 0 sends every message through the collective
+_BACKING = "/dev/shm"
 _APART = 128  # bytes: processors fetch cache lines in pairs
+# Overwriting what another die still has in its cache is several times slower than writing to
+# memory, so a slot waits until this much has passed through the others.
+_EVICTING_BYTES = 20 << 20
 _YIELDS_A_PROBE = 256
 _POSTED, _LAST_SHARED = range(2)
 
@@ -35,49 +42,61 @@ class _Library(NamedTuple):
 
 
 def open_window(
-    world: MpiWorld, like: np.ndarray, waited: np.ndarray, cleanup: ExitStack
+    world: MpiWorld, like: np.ndarray, slabs: int, waited: np.ndarray
 ) -> "Window | None":
-    """Collective: a window for messages such as `like`, if the node has other ranks, and room."""
-    backing = Path("/dev/shm")
-    room = shutil.disk_usage(backing).free if backing.is_dir() else np.inf
-    offers = world.allgather((like.nbytes, room if os.environ.get(SHARED_MEMORY) != "0" else 0))
+    """Collective: a window for so many messages a round, if the node has other ranks, and room."""
+    slot_bytes = math.ceil(max(world.allgather(like.nbytes)) / _APART) * _APART
+    slots = 2 * max(min(slabs, _EVICTING_BYTES // slot_bytes) // 2, 1)
+    offsets = _APART + slot_bytes * np.arange(slots + 1)
     node: Any = world.comm.Split_type(MPI.COMM_TYPE_SHARED)
-    cleanup.callback(node.Free)
     ranks = node.allgather(world.rank)
-    sizes, rooms = zip(*(offers[rank] for rank in ranks), strict=True)
-    slot_bytes = -(-max(sizes) // _APART) * _APART
-    size = 2 * _APART + 2 * slot_bytes  # room to align, the count, and the slots
-    if len(ranks) == 1 or 2 * size * len(ranks) > min(rooms):
+    memory = _share(node, len(ranks) * int(offsets[-1])) if len(ranks) > 1 else None
+    node.Free()
+    if memory is None:
         return None
-    window = MPI.Win.Allocate_shared(size, comm=node)
-    cleanup.callback(window.Free)
-    cleanup.enter_context(world.together())  # freeing waits for all, so all must hear of an error
-    starts = np.zeros(world.size, np.int64)
-    starts[ranks] = [window.Shared_query(at)[0].address for at in range(len(ranks))]
-    memory = np.asarray(window.tomemory())[-starts[world.rank] % _APART :]
-    memory[:] = 0
-    node.Barrier()
-    return Window(memory, starts + -starts % _APART, slot_bytes, like, node, waited)
+    parts = np.frombuffer(memory, np.uint8).reshape(len(ranks), -1)
+    return Window(world, dict(zip(ranks, parts, strict=True)), offsets[:-1], like, waited)
+
+
+def _share(node: Any, size: int) -> mmap.mmap | None:
+    """Zeros that all the node's ranks have mapped, or None. It is a nameless file by the end.
+
+    An MPI window would do, but Open MPI prints errors as it makes one, and freeing one waits for
+    every rank, failed ones too.
+    """
+    name = memory = None
+    with ExitStack() as files:
+        with suppress(OSError):
+            is_wanted = node.rank == 0 and os.environ.get(SHARED_MEMORY) != "0"
+            if is_wanted and 2 * size < shutil.disk_usage(_BACKING).free:
+                made = files.enter_context(NamedTemporaryFile(prefix="dolmpi-", dir=_BACKING))
+                made.truncate(size)
+                name = made.name
+        if name := node.bcast(name):
+            with suppress(OSError), Path(name).open("r+b") as file:
+                memory = mmap.mmap(file.fileno(), size)
+        return memory if all(node.allgather(memory is not None)) else None
 
 
 class Window:
     def __init__(
         self,
-        memory: np.ndarray,
-        starts: np.ndarray,
-        slot_bytes: int,
+        world: MpiWorld,
+        parts: dict[int, np.ndarray],
+        offsets: np.ndarray,
         like: np.ndarray,
-        node: MPI.Comm,
         waited: np.ndarray,
     ) -> None:
-        """`memory` is this rank's part. `starts` has each rank's address, or 0 on another node."""
-        offsets = np.array([_APART, _APART + slot_bytes])
-        self.messages = [np.ndarray(like.shape, like.dtype, memory, at) for at in offsets]
+        """Each of the node's ranks has a part: its count, and then slots at these offsets."""
+        own, self._waited = parts[world.rank], waited
+        self.messages = [np.ndarray(like.shape, like.dtype, own, at) for at in offsets]
+        starts = np.zeros(world.size, np.int64)
+        starts[list(parts)] = [part.ctypes.data for part in parts.values()]
         self.addresses = np.where(starts > 0, starts + offsets[:, None], 0)  # by slot and rank
-        self._own, self._starts, self._waited = memory.ctypes.data, starts, waited
+        self._own, self._starts = own.ctypes.data, starts
         self._neighbours, self._counts = starts[:0], np.zeros(2, np.int64)
         functions = map(address, ("sched_yield", "MPI_Wtime", "MPI_Iprobe"))
-        self._library = _Library._make([*functions, handle(node), np.zeros(16, np.int64)])
+        self._library = _Library._make([*functions, handle(world.comm), np.zeros(16, np.int64)])
 
     def heed(self, ranks: np.ndarray) -> None:
         """Name the ranks whose messages this one reads, and those that read its own."""

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -37,9 +36,9 @@ class World:
         assert values is not None
         return values[0]
 
-    def gather_rows(self, rows: np.ndarray, agents: int) -> np.ndarray:
-        """From a row for each hosted agent, all agents' rows on rank 0, and none on the others."""
-        return rows
+    def gather_rows(self, agents: int, *parts: np.ndarray) -> np.ndarray | None:
+        """Each part has a row for each hosted agent. Rank r gets all agents' rows of parts[r]."""
+        return parts[0]
 
     @contextmanager
     def together(self) -> Iterator[None]:
@@ -83,8 +82,6 @@ def join(comm: Any = None) -> Iterator[World]:
     else:
         from dolmpi.comm.singletons import refuse_singletons
 
-        # Shared windows do not use this part of Open MPI, but it prints errors when one is made.
-        os.environ.setdefault("OMPI_MCA_osc", "^ucx")
         refuse_singletons(comm)
         from dolmpi.comm.mpi import connect
 

@@ -55,7 +55,7 @@ class Constraint(Protocol):
 
 class Combiner(Protocol):
     slab_width: int  # the most columns in a message
-    period: int  # combinations must run in the order of their making, in a multiple of this many
+    period: int  # combinations repeat in the order of their making, a multiple of this at a time
     rounds: int
     may_sleep: bool
 

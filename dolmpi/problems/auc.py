@@ -100,12 +100,13 @@ class AUCBlock(TabularBlock):
     def _area(self, shard: Shard, centroid: np.ndarray) -> float:
         """The exact AUC, ties counting half. Only sorted scores leave a rank."""
         scores, is_positive = self.scores(shard, centroid), shard.target > 0
-        parts = self.site.world.gather(
-            (np.sort(scores[is_positive]), np.sort(scores[~is_positive]))
-        )
+        classes = (scores.compress(rows) for rows in (is_positive, ~is_positive))
+        parts = self.site.world.gather([np.sort(own) for own in classes])
         if not parts:
             return np.nan
-        positives, negatives = (np.sort(np.concatenate(own)) for own in zip(*parts, strict=True))
+        positives, negatives = (  # a stable sort merges what is already sorted
+            np.sort(np.concatenate(own), kind="stable") for own in zip(*parts, strict=True)
+        )
         pairs = len(positives) * len(negatives)
         return _ordered_pairs(positives, negatives) / pairs if pairs else np.nan
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from dolmpi.engine.calls import Call, Op
 from dolmpi.engine.machine import EXACT, Query
+from dolmpi.engine.norms import squared_norms
 from dolmpi.errors import InputError
 from dolmpi.options import Options, option
 from dolmpi.problems.site import Site
@@ -122,7 +123,11 @@ class Block:
     def query(self, points: np.ndarray, sampling: int = EXACT, key: int = 0) -> Query:
         """For both players' gradients at each row of `points`, outside any step."""
         points = np.require(points, self.start.dtype, ["C", "W"])
-        out, first, clock = np.zeros_like(points), self.site.hosted.start, np.zeros(1, np.int64)
+        out, first, clock = (
+            np.zeros(points.shape, points.dtype),
+            self.site.hosted.start,
+            np.zeros(1, np.int64),
+        )
         return Query(points, out, True, True, 1.0, sampling, np.uint64(key), first, clock)
 
     def answer(self, query: Query) -> np.ndarray:
@@ -140,10 +145,10 @@ class Block:
         """For each row, |z - project(z - F(z))|, which is |F(z)| where no constraint binds."""
         squares = np.zeros(len(points))
         for rule, sign, part in zip(self.sets, (1, -1), self.columns(), strict=True):
-            residual = sign * gradients[:, part]
+            residual = gradients[:, part]
             if rule:
-                residual = points[:, part] - rule.nearest(points[:, part] - residual)
-            squares += np.square(residual).sum(axis=1)
+                residual = points[:, part] - rule.nearest(points[:, part] - sign * residual)
+            squares += squared_norms(residual)
         return np.sqrt(squares)
 
     def columns(self) -> tuple[slice, slice]:

@@ -59,7 +59,7 @@ def column_sizes(site: Site, rows: Rows, bounds: np.ndarray) -> tuple[np.ndarray
     return site.world.broadcast((total, np.max(reaches, axis=0)) if reaches else None)
 
 
-@compiled
+@compiled(allocates=True)
 def _column_sizes(rows: Rows, bounds: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     squares, reach = np.zeros((len(bounds) - 1, rows.width)), np.zeros(rows.width)
     for agent in range(len(squares)):

@@ -11,6 +11,7 @@ import numpy as np
 from dolmpi.compiled import compiled
 from dolmpi.engine.draws import normal, root_key, subkey
 from dolmpi.engine.machine import EXACT, Query, sample_key
+from dolmpi.engine.norms import squared_norms
 from dolmpi.errors import InputError
 from dolmpi.options import option
 from dolmpi.problems.base import Block, Problem, as_array, check_block_size
@@ -161,7 +162,7 @@ class BilinearBlock(Block):
             if self._bases:  # equilibria form a plane: measure the distance to it
                 pairs = zip(self._bases, self.columns(), strict=True)
                 errors = np.hstack([np.einsum("ri,ij->rj", errors[:, at], b) for b, at in pairs])
-            metrics["mse"] = np.square(errors).sum(axis=1)
+            metrics["mse"] = squared_norms(errors)
         return metrics | {"stationarity": self.stationarity(centroids, self._expected(centroids))}
 
     def fingerprints(self) -> list[str]:

@@ -8,6 +8,7 @@ import numpy as np
 
 from dolmpi.engine.calls import Op
 from dolmpi.engine.machine import EXACT, FRESH, Query
+from dolmpi.engine.norms import squared_norms
 from dolmpi.errors import InputError, blaming, listed
 from dolmpi.problems.base import Block, Problem, as_array, check_block_size, check_rows
 from dolmpi.problems.jitted import JittedAgents
@@ -89,7 +90,7 @@ class CustomBlock(Block):
     def track(self, centroids: np.ndarray, averages: np.ndarray) -> dict[str, np.ndarray]:
         metrics = {}
         if self._solution is not None:
-            metrics["mse"] = np.square(centroids - self._solution).sum(axis=1)
+            metrics["mse"] = squared_norms(centroids - self._solution)
         if self._problem.metrics:
             points = centroids.astype(self.start.dtype)
             metrics |= _columns([self._problem.metrics(*self.split(z)) for z in points])

@@ -11,6 +11,7 @@ import numpy as np
 from dolmpi.compiled import compiled
 from dolmpi.engine.draws import normal
 from dolmpi.engine.machine import EXACT, Query, sample_key
+from dolmpi.engine.norms import squared_norm
 from dolmpi.errors import InputError, blaming
 from dolmpi.options import option
 from dolmpi.problems.base import Block, Problem, as_array
@@ -89,11 +90,9 @@ def _gradients(query: Query, game: _Game) -> None:
 
 @compiled
 def _add_noise(out: np.ndarray, other: np.ndarray, noise: float, key: np.uint64) -> None:
-    square = 0.0
-    for value in other:
-        square += value * value
+    spread = noise * math.sqrt(squared_norm(other))
     for at in range(len(out)):
-        out[at] += noise * math.sqrt(square) * normal(key, at)
+        out[at] += spread * normal(key, at)
 
 
 class MatrixGameBlock(Block):

@@ -9,6 +9,7 @@ import numpy as np
 from dolmpi.compiled import compiled, inlined
 from dolmpi.engine.draws import normal, root_key, subkey, uniform
 from dolmpi.engine.machine import EXACT, Query, sample_key
+from dolmpi.engine.norms import squared_norms
 from dolmpi.options import option
 from dolmpi.problems.base import Block, Problem, check_block_size
 from dolmpi.problems.site import Site
@@ -100,7 +101,7 @@ class NonconvexPLBlock(Block):
             # Along the maximiser's best replies, y moves by half of what x does.
             primal = grad_x + grad_y / 2
             vectors = {"mse": centroids - self._solution, "grad_primal_squared": primal, **vectors}
-        metrics = {name: np.square(rows).sum(axis=1) for name, rows in vectors.items()}
+        metrics = {name: squared_norms(rows) for name, rows in vectors.items()}
         return metrics | {"stationarity": self.stationarity(centroids, query.out)}
 
     def curvatures(self) -> np.ndarray:

@@ -6,9 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dolmpi.compiled import compiled, inlined
+from dolmpi.compiled import compiled
 from dolmpi.data.dataset import Shard, load
 from dolmpi.engine.machine import Query
+from dolmpi.engine.norms import squared_norm
 from dolmpi.options import option
 from dolmpi.problems.base import Block, check_block_size
 from dolmpi.problems.site import Site
@@ -58,14 +59,6 @@ class _Data(NamedTuple):
     batch: int
 
 
-@inlined(fastmath={"reassoc"})
-def _square(vector: np.ndarray) -> float:
-    total = 0.0
-    for at in range(len(vector)):
-        total += vector[at] * vector[at]
-    return total
-
-
 @compiled
 def _gradients(query: Query, data: _Data) -> None:
     features, target = data.train.features, data.train.target
@@ -81,7 +74,7 @@ def _gradients(query: Query, data: _Data) -> None:
         if query.wants_y:
             # Near the solution, y's gradient is close to this level wherever y is positive. Only
             # the distance from it is sampled: the same pooled mean, with far less noise.
-            level = _FIRST_LOSS - data.penalty * (_square(z[size_x:]) - uniform_weight)
+            level = _FIRST_LOSS - data.penalty * (squared_norm(z[size_x:]) - uniform_weight)
             out[size_x:] = level
         for draw in range(2):
             serves_x, serves_y = served_players(query, draw, data.batch)

@@ -186,7 +186,7 @@ def _solver(site: Site, split: _Data) -> Callable[[np.ndarray], np.ndarray]:
     return factorized(sparse.csc_array(rows * (sparse.csc_array(total) + ridge)))
 
 
-@compiled
+@compiled(allocates=True)
 def _weighted_sums(rows: Rows, bounds: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """Each agent's sum of weight * row."""
     sums = np.zeros((len(bounds) - 1, rows.width))

@@ -1,14 +1,18 @@
 """A rank's place in a run, as a problem sees it."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
+from itertools import chain
+from typing import TypeVar
 
 import numpy as np
 
 from dolmpi.comm.world import World
 
-_SLAB_ENTRIES = 1 << 22
+T = TypeVar("T")
+
+SLAB_ENTRIES = 1 << 20  # over all agents
 
 
 @dataclass(frozen=True)
@@ -36,18 +40,25 @@ class Site:
             return self.perron
         return np.full(self.agents, 1 / self.agents) if rows is None else rows / rows.sum()
 
-    def slabs(self, hosted_rows: np.ndarray) -> Iterator[tuple[slice, np.ndarray]]:
-        """Collective: all agents' rows on rank 0, so many last-axis columns at a time."""
-        width = hosted_rows.shape[-1]
-        step = max(_SLAB_ENTRIES * width // (self.agents * hosted_rows[0].size), 1)
-        for first in range(0, width, step):
-            columns = slice(first, first + step)
-            yield columns, self.world.gather_rows(hosted_rows[..., columns], self.agents)
+    def reduce(
+        self, hosted_rows: np.ndarray, reducer: Callable[[np.ndarray], T]
+    ) -> Iterator[tuple[slice, T]]:
+        """Collective: on rank 0, `reducer(all agents' rows)` for each slab of last-axis columns.
+
+        Ranks share out the slabs, so none has to receive everything, and agents stay in order.
+        """
+        world, width = self.world, hosted_rows.shape[-1]
+        step = max(SLAB_ENTRIES * width // (self.agents * hosted_rows[0].size), 1)
+        slabs = [slice(first, first + step) for first in range(0, width, step)]
+        for dealt in (slabs[at : at + world.size] for at in range(0, len(slabs), world.size)):
+            rows = world.gather_rows(self.agents, *(hosted_rows[..., slab] for slab in dealt))
+            own = [] if rows is None else [reducer(np.ascontiguousarray(rows))]
+            found = chain(*world.gather(own)) if len(dealt) > 1 else own
+            yield from zip(dealt, found, strict=False)
 
     def pool(self, hosted_rows: np.ndarray, weights: np.ndarray) -> np.ndarray:
         """Collective: the weighted sum of all agents' rows on rank 0, and zeros on the others."""
         total = np.zeros(hosted_rows.shape[1:])
-        for columns, rows in self.slabs(hosted_rows):
-            if len(rows):
-                total[..., columns] = np.einsum("k,k...->...", weights, np.ascontiguousarray(rows))
+        for columns, part in self.reduce(hosted_rows, partial(np.einsum, "k,k...->...", weights)):
+            total[..., columns] = part
         return total

@@ -194,7 +194,7 @@ def logistic_slope(margin: float) -> float:
     return -1 / (1 + math.exp(margin))
 
 
-@compiled
+@compiled(allocates=True)
 def linear_scores(features: Rows, weights: np.ndarray, intercept: bool) -> np.ndarray:
     scores = np.empty(len(features.starts) - 1)
     for row in range(len(scores)):
@@ -202,7 +202,7 @@ def linear_scores(features: Rows, weights: np.ndarray, intercept: bool) -> np.nd
     return scores
 
 
-@compiled
+@compiled(allocates=True)
 def _curvatures(
     features: Rows, bounds: np.ndarray, weights: np.ndarray, intercept: bool
 ) -> np.ndarray:

@@ -5,6 +5,7 @@ from itertools import cycle, islice, pairwise
 import numpy as np
 
 from dolmpi.engine.machine import FRESH, REPEATED
+from dolmpi.engine.norms import squared_norms
 from dolmpi.problems.base import Block
 
 _SAMPLES, _ITERATIONS, _RETREATS = 3, 8, 20
@@ -95,7 +96,7 @@ def _by_player(probe: _Probe, joint: np.ndarray) -> np.ndarray:
 
 
 def _norms(rows: np.ndarray) -> np.ndarray:
-    return np.sqrt(np.square(rows, dtype=float).sum(axis=1, keepdims=True))
+    return np.sqrt(squared_norms(rows))[:, None]
 
 
 def _or_far(distances: np.ndarray) -> np.ndarray:

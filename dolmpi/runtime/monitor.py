@@ -6,6 +6,7 @@ import math
 import numpy as np
 
 from dolmpi.comm.communicator import COSTS
+from dolmpi.engine.norms import squared_norms
 from dolmpi.errors import InputError
 from dolmpi.problems.base import Block
 from dolmpi.runtime.history import Columns, History
@@ -17,10 +18,13 @@ MOST_RECORDS = 10_000_000
 DIVERGED_GROWTH = 1e8  # of the iterates' norm, from where the run began
 
 
-def complete(options: MonitorOptions, block: Block, steps: int) -> MonitorOptions:
+def complete(options: MonitorOptions, block: Block, settings: Settings) -> MonitorOptions:
     """The options with `every` filled in: sparser where records are large or would be many."""
-    is_large = block.site.agents * block.start.shape[1] > 100_000
-    every = options.every or max(100 if is_large else 10, 10 ** (len(str(steps - 1)) - 5))
+    steps, is_large = settings.steps, block.site.agents * block.start.shape[1] > 100_000
+    usual_rows = 10_000 if settings.tol is None else 100_000  # with tol, `steps` is only a bound
+    every = options.every or (100 if is_large else 10)
+    while not options.every and steps > every * usual_rows:
+        every *= 10
     if not options.every and options.evaluate_every:
         every = math.gcd(every, options.evaluate_every)
     if steps // every > MOST_RECORDS:
@@ -76,7 +80,8 @@ class Monitor:
                 rows = block.track(records.centroids, records.averages)
         evaluated: dict[str, float] = {}
         if is_check and block.evaluation_cost:
-            centroid = world.broadcast(None if has_diverged else self.centroid)
+            own = self.centroid.astype(block.start.dtype, copy=False)
+            centroid = world.broadcast(None if has_diverged else own)
             evaluated = {} if centroid is None else block.evaluate(centroid)
         if world.rank:
             return None
@@ -112,7 +117,7 @@ class Monitor:
 
     def _until_divergence(self, records: Records) -> tuple[Records, bool]:
         with np.errstate(all="ignore"):
-            norms = np.sqrt(np.square(records.centroids).sum(axis=1) + records.consensus)
+            norms = np.sqrt(squared_norms(records.centroids) + records.consensus)
         is_early = (records.steps <= self.every) & np.isfinite(norms)
         beyond = np.flatnonzero(
             ~(norms <= DIVERGED_GROWTH * norms[is_early].max(initial=self.scale))

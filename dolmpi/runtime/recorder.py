@@ -1,14 +1,16 @@
 """Each rank's buffer of recent iterates, and their centroids on rank 0."""
 
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from dolmpi.compiled import compiled
 from dolmpi.engine.calls import Call, Op
+from dolmpi.engine.layout import aligned_zeros
 from dolmpi.problems.base import Block
+from dolmpi.problems.site import SLAB_ENTRIES
 
-_BUFFER_ENTRIES = 1 << 20  # over all ranks
 _MOST_RECORDS = 512
 
 
@@ -34,11 +36,12 @@ class Recorder:
     def __init__(self, block: Block, every: int, clock: np.ndarray, costs: np.ndarray) -> None:
         self._site, self._every, self._clock, self._costs = block.site, every, clock, costs
         (hosted, width), views = block.start.shape, 1 + block.averaged
-        room = _BUFFER_ENTRIES // (block.site.agents * views * width)
+        # Several records make one slab, so that sums do not depend on how many there are.
+        room = SLAB_ENTRIES // (block.site.agents * views * width)
         self.capacity = min(max(room, 1), _MOST_RECORDS)
         self.total = np.zeros((hosted, width * block.averaged))  # of all iterates so far
         self._buffer = _Buffer(
-            np.empty((hosted, self.capacity, views, width), block.start.dtype),
+            aligned_zeros((hosted, self.capacity, views, width), block.start.dtype),
             np.empty((self.capacity, 1 + len(costs))),
             np.zeros(1, np.int64),
         )
@@ -58,14 +61,12 @@ class Recorder:
         """Collective: reduce the buffered records on rank 0, and empty the buffer."""
         site, count, (points, facts, _) = self._site, len(self), self._buffer
         self._buffer.filled[0] = 0
-        centroids = np.zeros((count, *points.shape[2:]))
-        consensus = np.zeros(count)
-        for columns, rows in site.slabs(points[:, :count]):
-            if len(rows):
-                _reduce(
-                    np.ascontiguousarray(rows), site.perron, centroids, columns.start, consensus
-                )
-        costs = site.world.gather_rows(facts[None, :count, 1:], site.world.size).sum(axis=0)
+        centroids, consensus = np.zeros((count, *points.shape[2:])), np.zeros(count)
+        for columns, (own, spread) in site.reduce(points[:, :count], partial(_centre, site.perron)):
+            centroids[..., columns] = own
+            consensus += spread
+        by_rank = site.world.gather_rows(site.world.size, facts[None, :count, 1:])
+        costs = facts[:count, 1:] if by_rank is None else by_rank.sum(axis=0)
         steps = facts[:count, 0].astype(np.int64)
         return Records(steps, centroids[:, 0], centroids[:, -1], consensus, costs)
 
@@ -104,21 +105,20 @@ def _record(
     buffer.filled[0] += 1
 
 
-@compiled(fastmath={"reassoc"})
-def _reduce(
-    rows: np.ndarray, perron: np.ndarray, centroids: np.ndarray, first: int, consensus: np.ndarray
-) -> None:
+@compiled(allocates=True, fastmath={"reassoc"})
+def _centre(perron: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each record's centroids, and the agents' disagreement."""
     agents, records, views, width = rows.shape
-    for record in range(records):
-        for view in range(views):
-            centroid = centroids[record, view, first:]
-            for agent in range(agents):
-                own, weight = rows[agent, record, view], perron[agent]
+    centroids, consensus = np.zeros((records, views, width)), np.zeros(records)
+    for agent in range(agents):
+        for record in range(records):
+            for view in range(views):
                 for at in range(width):
-                    centroid[at] += weight * own[at]
-        centroid = centroids[record, 0, first:]
-        for agent in range(agents):
-            own, square = rows[agent, record, 0], 0.0
+                    centroids[record, view, at] += perron[agent] * rows[agent, record, view, at]
+    for agent in range(agents):
+        for record in range(records):
+            square = 0.0
             for at in range(width):
-                square += (own[at] - centroid[at]) ** 2
+                square += (rows[agent, record, 0, at] - centroids[record, 0, at]) ** 2
             consensus[record] += perron[agent] * square
+    return centroids, consensus

@@ -35,7 +35,7 @@ def prepare(spec: Spec, world: World) -> tuple[Spec, Block]:
         identity.refuse_disagreement(world, identity.dimensions(block))
     network = spec.algorithm.runs_on(network, block.sets)
     algorithm = step_sizes.complete(spec.algorithm, block, network, settings.steps, settings.tol)
-    options = monitor.complete(spec.monitor, block, settings.steps)
+    options = monitor.complete(spec.monitor, block, settings)
     return dataclasses.replace(spec, algorithm=algorithm, monitor=options), block
 
 

@@ -93,7 +93,7 @@ class TorchBlock(Block):
         if self._problem.metrics:
             buffers = self._pooled_buffers()
             if site.world.rank == 0:
-                metrics = self._model.metrics(centroid.astype(self.start.dtype), buffers)
+                metrics = self._model.metrics(centroid.copy(), buffers)
         own = dict(zip(LOSSES, losses, strict=False))
         for name in metrics.keys() & {"step", "consensus", *own, *stationarity}:
             raise InputError(f"metrics() returns {name!r}, which the history has; rename it")
@@ -200,5 +200,5 @@ class TorchBlock(Block):
         """Collective. Empty off rank 0."""
         if not self._agents[0].buffers:
             return []
-        rows = self.site.world.gather_rows(self._packed_buffers(), self.site.agents)
-        return self._model.buffers.pooled(rows, self.weights) if len(rows) else []
+        rows = self.site.world.gather_rows(self.site.agents, self._packed_buffers())
+        return [] if rows is None else self._model.buffers.pooled(rows, self.weights)

@@ -1,0 +1,25 @@
+"""Squared norms that need no temporary array, and give a row the same bits wherever it lies."""
+
+import numpy as np
+
+from dolmpi.compiled import compiled, inlined
+
+
+@inlined(fastmath={"reassoc"})
+def squared_norm(vector: np.ndarray) -> float:
+    total = 0.0
+    for at in range(len(vector)):
+        total += np.float64(vector[at]) ** 2
+    return total
+
+
+def squared_norms(rows: np.ndarray) -> np.ndarray:
+    return _squared_norms(np.require(rows, requirements=["C", "W"]))
+
+
+@compiled(allocates=True)
+def _squared_norms(rows: np.ndarray) -> np.ndarray:
+    squares = np.empty(len(rows))
+    for row in range(len(rows)):
+        squares[row] = squared_norm(rows[row])
+    return squares
