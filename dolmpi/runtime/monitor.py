@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+from itertools import count
 
 import numpy as np
 
@@ -21,10 +22,10 @@ DIVERGED_GROWTH = 1e8  # of the iterates' norm, from where the run began
 def complete(options: MonitorOptions, block: Block, settings: Settings) -> MonitorOptions:
     """The options with `every` filled in: sparser where records are large or would be many."""
     steps, is_large = settings.steps, block.site.agents * block.start.shape[1] > 100_000
-    usual_rows = 10_000 if settings.tol is None else 100_000  # with tol, `steps` is only a bound
-    every = options.every or (100 if is_large else 10)
-    while not options.every and steps > every * usual_rows:
-        every *= 10
+    usual_rows = 2500 if settings.tol is None else 100_000  # with tol, `steps` is only a bound
+    least = max(100 if is_large else 10, steps / usual_rows)
+    round_numbers = (digit * 10**power for power in count() for digit in (1, 2, 5))
+    every = options.every or next(number for number in round_numbers if number >= least)
     if not options.every and options.evaluate_every:
         every = math.gcd(every, options.evaluate_every)
     if steps // every > MOST_RECORDS:
