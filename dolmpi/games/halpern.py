@@ -37,9 +37,11 @@ class Halpern:
         """Take `steps` steps, or fewer if the certificate's gap reaches `tol`."""
         for count in range(1, steps + 1):
             self._step()
+            if count < steps and self.age % CHECK_EVERY != 1:
+                continue
             x, y, gains, losses = self.parts(self.latest)
             estimate = (gains.max() - losses.min()) * self.unit
-            if count == steps or (estimate <= tol and self.age % CHECK_EVERY == 1):
+            if count == steps or estimate <= tol:
                 gap = self.best.offer(x, y)
                 if self.best.gap <= tol:
                     return
@@ -84,8 +86,10 @@ class Halpern:
         if self.age % CHECK_EVERY == 1 and self._adapt(move):
             self._restart()
         else:
-            move += self.latest
-            self.point = move + (self.anchor - move) / (self.age + 1)
+            move += self.latest  # the reflected point, which is then drawn towards the anchor
+            move -= self.anchor
+            move *= self.age / (self.age + 1)
+            self.point = np.add(move, self.anchor, out=move)
 
     def _adapt(self, move: np.ndarray) -> bool:
         """Whether to restart, which is also when the step sizes may change."""

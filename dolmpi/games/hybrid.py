@@ -9,8 +9,10 @@ import numpy as np
 from dolmpi.games.certificate import Certificate, dense
 from dolmpi.games.halpern import Halpern
 from dolmpi.games.interior import solve_dense
+from dolmpi.games.pivoting import pivot
 
-DIRECT_SIDE, DIRECT_ENTRIES = 200, 100_000  # games within both go straight to the exact solve
+# Games go straight to an exact solve within these limits: on the shorter side, and on the entries.
+PIVOTED, DIRECT = [(200, 40_000), (40, 10_000_000)], (200, 100_000)
 MOST_SUBGAME_ENTRIES = 50_000_000
 FIRST_STEPS = 100
 
@@ -20,7 +22,15 @@ def solve(best: Certificate, tol: float, most_steps: int) -> int:
     m, n = best.payoffs.shape
     if best.gap == 0:
         return 0
-    if min(m, n) <= DIRECT_SIDE and m * n <= DIRECT_ENTRIES:
+
+    def is_within(limits: tuple[int, int]) -> bool:
+        return min(m, n) <= limits[0] and m * n <= limits[1]
+
+    if any(map(is_within, PIVOTED)) and (vertex := pivot(dense(best.payoffs))):
+        with np.errstate(invalid="ignore"):  # a failure may leave no weight
+            if best.offer(*vertex) <= min(tol, 16 * best.rounding):
+                return 0
+    if is_within(DIRECT):
         best.offer(*solve_dense(dense(best.payoffs), 0.0))
         return 0
     tol = max(tol, best.rounding)

@@ -1,13 +1,8 @@
 """A projected step on the simplex, in a metric that is stiff along a few directions."""
 
+import itertools
+
 import numpy as np
-
-
-def project(point: np.ndarray) -> np.ndarray:
-    """The nearest probability vector."""
-    point = point - point.max()
-    thresholds = (np.sort(point)[::-1].cumsum() - 1) / np.arange(1, len(point) + 1)
-    return np.maximum(point - thresholds.max(), 0.0)
 
 
 class Simplex:
@@ -20,6 +15,7 @@ class Simplex:
         self.multipliers = np.zeros(len(stiff) + 1)
         self.active = np.zeros(stiff.shape[1], bool)
         self.hessian = self.ridge.copy()
+        self.level = -1.0  # of the last projection, below the point's largest entry
 
     def squared_norm(self, move: np.ndarray) -> float:
         along = self.stiff @ move
@@ -33,7 +29,7 @@ class Simplex:
         """
         point = start + push
         if not len(self.stiff):
-            return project(point)
+            return self.project(point)
         target = start @ self.basis
         target[0] = 1.0
 
@@ -61,7 +57,22 @@ class Simplex:
                 move /= 3
                 x, trial = dual(multipliers - move)
             multipliers, loss = multipliers - move, trial
-        return project(point - self.basis @ multipliers)
+        return self.project(point - self.basis @ multipliers)
+
+    def project(self, point: np.ndarray) -> np.ndarray:
+        """The nearest probability vector, max(point - level, 0).
+
+        Newton's method finds the level from the last one. After its first step it only rises.
+        """
+        point = point - point.max()
+        support = len(point) + 1
+        for iteration in itertools.count():
+            x = np.maximum(point - self.level, 0.0)
+            before, support = support, np.count_nonzero(x > 0)
+            if support == before or (support > before and iteration > 1):
+                break
+            self.level = max(self.level + (x.sum() - 1) / support, -1.0)
+        return x
 
     def _activate(self, active: np.ndarray) -> None:
         """Update the Hessian by the few strategies that entered or left the support."""

@@ -1,6 +1,7 @@
 import itertools
 import subprocess
 import sys
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -28,7 +29,8 @@ def certified(payoffs, **options):
         assert strategy.min() >= 0
         assert strategy.sum() == pytest.approx(1, abs=1e-14)
     lower, upper = (result.row @ payoffs).min(), (payoffs @ result.column).max()
-    assert result.gap == pytest.approx(max(upper - lower, 0), abs=1e-15 * abs(upper))
+    rounding = 1e-15 * (np.abs(payoffs) @ result.column).max()
+    assert result.gap == pytest.approx(max(upper - lower, 0), abs=rounding)
     assert result.value == pytest.approx((lower + upper) / 2)
     assert (result.status == "converged") == (result.gap <= result.tol)
     return result
@@ -71,7 +73,27 @@ sides, seeds = st.integers(1, 14), st.integers(0, 2**32)
 @given(m=sides, n=sides, seed=seeds)
 def test_small_games_match_linprog(kind, m, n, seed):
     payoffs = KINDS[kind](np.random.default_rng(seed), m, n)
-    assert solved(payoffs).value == pytest.approx(lp_value(payoffs), abs=2e-7)
+    value = pytest.approx(lp_value(payoffs), abs=2e-7)
+    assert solved(payoffs).value == value
+    with mock.patch.object(hybrid, "PIVOTED", []):
+        assert solved(payoffs).value == value
+
+
+@pytest.mark.parametrize("kind", ["gaussian", "degenerate", "duplicates"])
+@pytest.mark.parametrize("shape", [(3, 3), (60, 70), (3000, 10)])
+def test_pivoting_alone_solves_ordinary_small_games(kind, shape, monkeypatch):
+    monkeypatch.delattr(hybrid, "solve_dense")
+    payoffs = KINDS[kind](np.random.default_rng(7), *shape)
+    assert solved(payoffs, tol=1e-13).steps == 0
+
+
+@given(size=st.integers(1, 50), seed=seeds)
+def test_projections_do_not_depend_on_the_one_before(size, seed):
+    rng, simplex = np.random.default_rng(seed), Simplex(np.empty((0, size)))
+    for scale in rng.permutation([0, 1e-3, 1, 1, 1e3]):
+        point = scale * rng.normal(size=size).round(1)
+        levels = (np.sort(point)[::-1].cumsum() - 1) / np.arange(1, size + 1)
+        assert simplex.project(point) == pytest.approx((point - levels.max()).clip(0), abs=1e-11)
 
 
 @pytest.mark.parametrize(("shift", "scale"), [(1e6, 1), (-1e6, 1), (0, 1e-6), (0, 1e6)])
@@ -95,7 +117,8 @@ def test_very_wide_and_very_tall_games(kind, shape):
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize(("shift", "scale"), [(0, 1e-6), (1e6, 1), (0, 1e6)])
 def test_the_path_for_large_games_matches_linprog(kind, shift, scale, monkeypatch):
-    monkeypatch.setattr(hybrid, "DIRECT_SIDE", 0)
+    monkeypatch.setattr(hybrid, "DIRECT", (0, 0))
+    monkeypatch.setattr(hybrid, "PIVOTED", [])
     payoffs = KINDS[kind](np.random.default_rng(2), 50, 70)
     value = solved(payoffs * scale + shift).value
     assert (value - shift) / scale == pytest.approx(lp_value(payoffs), abs=2e-7)
@@ -121,7 +144,8 @@ def test_a_large_sparse_game_stays_sparse():
 
 @pytest.mark.parametrize("form", [sparse.coo_matrix, sparse.csc_array, sparse.lil_array])
 def test_sparse_forms_match_linprog(form, monkeypatch):
-    monkeypatch.setattr(hybrid, "DIRECT_SIDE", 0)
+    monkeypatch.setattr(hybrid, "DIRECT", (0, 0))
+    monkeypatch.setattr(hybrid, "PIVOTED", [])
     rng = np.random.default_rng(5)
     payoffs = rng.random((90, 80)) * (rng.random((90, 80)) < 0.1)
     assert dm.solve_game(form(payoffs)).value == pytest.approx(lp_value(payoffs), abs=1e-8)
