@@ -68,7 +68,7 @@ class Simplex:
         support = len(point) + 1
         for iteration in itertools.count():
             x = np.maximum(point - self.level, 0.0)
-            before, support = support, np.count_nonzero(x > 0)
+            before, support = support, int(np.count_nonzero(x > 0))
             if support == before or (support > before and iteration > 1):
                 break
             self.level = max(self.level + (x.sum() - 1) / support, -1.0)
