@@ -9,10 +9,11 @@ import numpy as np
 
 from dolmpi.data.categories import agree
 from dolmpi.data.cells import Census, Column
+from dolmpi.data.moments import Moments
 from dolmpi.data.options import TableOptions
 from dolmpi.data.rows import Rows
-from dolmpi.data.scaling import Moments, standardise
-from dolmpi.data.table import Parts, Table, name_key
+from dolmpi.data.scaling import standardise
+from dolmpi.data.table import Parts, Table, in_threads, name_key
 from dolmpi.errors import InputError, listed
 
 _ID_NAME = re.compile(r"(?i:^(.*[ _.-])?id$|^(index|idx|row|no\.?|#|unnamed: \d+)$)|[a-z]I[dD]$")
@@ -79,13 +80,10 @@ class ColumnFeatures:
         values = np.empty((table.rows, stored))
         values[:, len(self.numeric) :] = 0
         numbers = [_read_like_training(column, table[column.name]) for column in self.numeric]
-
-        def block(rows: slice) -> np.ndarray:
-            joined = np.concatenate([column[rows] for column in numbers], dtype=np.float64)
-            return joined.reshape(len(numbers), -1).T
-
         centre, scale = np.array([(c.centre, c.scale) for c in self.numeric]).reshape(-1, 2).T
-        standardise(block, centre.copy(), scale, places, values)
+        standardise(
+            lambda rows: [own[rows] for own in numbers], centre.copy(), scale, places, values
+        )
         columns = np.tile(np.arange(stored, dtype=np.uint32), (table.rows * self.sparse, 1))
         offset = len(self.numeric)
         for slot, column in enumerate(self.categorical, offset):
@@ -122,7 +120,10 @@ def fit_columns(
     numeric, categorical = [], []
 
     def survey(table: Table) -> list[tuple[Census, bool]]:
-        return [(table[name].census(), _is_identifier(name, table[name])) for name in names]
+        def look(name: str) -> tuple[Census, bool]:
+            return table[name].census(), _is_identifier(name, table[name])
+
+        return in_threads(look, names, table.rows * len(names))
 
     for name, *found in zip(names, *parts.gather(survey), strict=True):
         censuses, identifiers = zip(*found, strict=True)

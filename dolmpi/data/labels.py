@@ -8,8 +8,8 @@ import numpy as np
 
 from dolmpi.data.categories import Vocabulary, agree
 from dolmpi.data.cells import category_key
+from dolmpi.data.moments import Moments
 from dolmpi.data.numerals import is_number
-from dolmpi.data.scaling import Moments
 from dolmpi.data.table import Parts, Table
 from dolmpi.errors import InputError, listed, unknown
 

@@ -5,8 +5,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from dolmpi.data.moments import Moments
 from dolmpi.data.rows import Rows
-from dolmpi.data.scaling import Moments, standardise
+from dolmpi.data.scaling import standardise
 from dolmpi.data.table import Parts, Table
 from dolmpi.errors import InputError
 

@@ -87,12 +87,12 @@ def weighted_sum(
     the rows lie. Three terms share a pass over memory.
     """
     real, last = out.dtype.type, len(sources) - 1
-    total = _pointer(np.int64(out.ctypes.data) + row * out.strides[0], out)
+    total = pointer(np.int64(out.ctypes.data) + row * out.strides[0], out)
     for term in range(0, last + 1, 3):
         second, third = min(term + 1, last), min(term + 2, last)
-        a = _pointer(sources[term], out)
-        b = _pointer(sources[second], out)
-        c = _pointer(sources[third], out)
+        a = pointer(sources[term], out)
+        b = pointer(sources[second], out)
+        c = pointer(sources[third], out)
         u = real(weights[term])
         v = real(weights[second] if second > term else 0.0)
         w = real(weights[third] if third > second else 0.0)
@@ -105,10 +105,11 @@ def weighted_sum(
 
 
 @intrinsic
-def _pointer(_: Any, address: Any, like: Any) -> Any:
-    pointer = types.CPointer(like.dtype)
+def pointer(_: Any, address: Any, like: Any) -> Any:
+    """To numbers of the array's type, at that address."""
+    kind = types.CPointer(like.dtype)
 
     def codegen(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return builder.inttoptr(values[0], context.get_value_type(pointer))
+        return builder.inttoptr(values[0], context.get_value_type(kind))
 
-    return pointer(address, like), codegen
+    return kind(address, like), codegen
