@@ -102,6 +102,23 @@ def test_a_scripts_own_exception_ends_the_job():
 
 
 @pytest.mark.launches
+@pytest.mark.parametrize(
+    ("between", "code"),
+    [
+        ("if result.hosted.start: sys.exit()", 2),
+        ("if not result.hosted.start: sys.modules['mpi4py.MPI'].Finalize()\nsys.exit()", 0),
+    ],
+    ids=["one rank leaves", "all leave in their own way"],
+)
+def test_a_script_that_ends_between_runs_leaves_no_rank_waiting(between, code):
+    solve = "result = dm.solve(dm.Bilinear(), dm.DOL(0.1), steps=1, verbose=False)"
+    script = "\n".join(["import sys, dolmpi as dm", solve, between, solve])
+    done = launch(*mpirun(2), sys.executable, "-c", script)
+    assert done.returncode == code, done.stderr
+    assert done.stderr.count("rank 1's script has ended") == bool(code)
+
+
+@pytest.mark.launches
 def test_reproduce_finds_the_papers_outcomes_on_ten_ranks(tmp_path):
     rows = outcome(dolmpi("reproduce", "-n", 10, "--json", cwd=tmp_path))["rows"]
     found = {row["method"]: row for row in rows}

@@ -9,7 +9,7 @@ from numba import types
 
 from dolmpi.comm.links import Route
 from dolmpi.comm.mpi import MpiWorld
-from dolmpi.comm.native import address, call_c, handle
+from dolmpi.comm.native import Stopwatch, address, begin_wait, call_c, end_wait, handle
 from dolmpi.compiled import compiled, inlined
 from dolmpi.engine.calls import Call, Op
 from dolmpi.errors import InputError
@@ -36,7 +36,7 @@ class Collective:
     ) -> None:
         """Collective: make the distributed-graph communicator, for messages such as `like`."""
         incoming, outgoing = self._routes = routes
-        self._dtype, self._waited = like.dtype, waited
+        self._dtype, self._watch = like.dtype, Stopwatch.of(waited)
         self._sides: dict[tuple[int, int], _Side] = {}
         most = max(world.allgather(max(incoming.most_rows, outgoing.most_rows)))
         if most * like.shape[1] > _MOST_ENTRIES:
@@ -54,8 +54,7 @@ class Collective:
         datatype = MPI.DOUBLE if self._dtype == np.float64 else MPI.FLOAT
         sides = self._side(_INCOMING, width), self._side(_OUTGOING, width)
         mpi = address("MPI_Neighbor_alltoallv"), handle(datatype), handle(self._graph)
-        timer = address("MPI_Wtime"), self._waited
-        return Call(_exchange, message, self._leaving, *sides, turn, *mpi, *timer)
+        return Call(_exchange, message, self._leaving, *sides, turn, *mpi, self._watch)
 
     def arrivals(self, agents: np.ndarray, turn: int, width: int) -> np.ndarray:
         """The addresses at which these agents' rows arrive."""
@@ -84,8 +83,7 @@ def _exchange(
     function: int,
     datatype: int,
     comm: int,
-    wtime: int,
-    waited: np.ndarray,
+    watch: Stopwatch,
 ) -> None:
     turn = now[0]
     if turn == len(leaving):  # a local step
@@ -96,10 +94,10 @@ def _exchange(
             for at in range(len(packed)):
                 packed[at] = source[at]
     args = (*_describe(outgoing, turn), datatype, *_describe(incoming, turn), datatype, comm)
-    began = call_c(wtime, (), types.float64)
+    began = begin_wait(watch)
     if call_c(function, args, types.int32):
         raise RuntimeError("MPI reported an error in the exchange between neighbours")
-    waited[0] += call_c(wtime, (), types.float64) - began
+    end_wait(watch, began)
 
 
 @inlined

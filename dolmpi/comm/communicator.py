@@ -43,7 +43,7 @@ class Communicator:
         self._options = options = network.options
         self.rounds, self.may_sleep = options.gossip_rounds, options.sleep > 0
         self.costs = np.zeros(len(COSTS))  # this rank's part of the network's totals
-        self.waited = np.zeros(1)  # seconds, for other ranks
+        self.waited = np.zeros(2)  # for other ranks: the seconds so far, and whether it is now
         self._turn = np.zeros(1, np.int64)  # of the schedule
         self._links = links_into(network.turns, world.hosted(network.agents))
         key = root_key(seed, _FAULT_STREAM)

@@ -1,6 +1,5 @@
 """A world of several MPI ranks."""
 
-import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any, TypeVar
@@ -11,7 +10,9 @@ from mpi4py.util import pkl5
 
 from dolmpi.comm.environment import one_thread
 from dolmpi.comm.failure import end_job
+from dolmpi.comm.roll_call import answer_present
 from dolmpi.comm.supervision import stuck_seconds, tell
+from dolmpi.comm.waiting import wait_sleeping
 from dolmpi.comm.world import World
 from dolmpi.errors import InputError
 
@@ -86,18 +87,11 @@ class MpiWorld(World):
             self._agreeing = before
 
     def _agree(self, error: InputError | None = None) -> None:
-        """Opens each collective in `together`: a rank that failed meets the others at their next.
-
-        The wait sleeps, which leaves the cores to a rank that is reading or compiling.
-        """
+        """Opens each collective in `together`, where a rank that failed meets the others."""
         if not self._agreeing:
             return
         failures = np.array([error is not None], np.int64)
-        request, polls = self.comm.Iallreduce(MPI.IN_PLACE, failures), 0
-        while not request.Test():
-            polls += 1
-            if polls > 100:
-                time.sleep(min(polls * 2e-6, 0.01))
+        wait_sleeping(self.comm.Iallreduce(MPI.IN_PLACE, failures))
         if failures[0]:
             messages = self.comm.allgather(error and str(error))
             raise SharedInputError(next(message for message in messages if message)) from None
@@ -107,9 +101,13 @@ class MpiWorld(World):
 def connect(comm: Any = None) -> Iterator[World]:
     """A private copy of the communicator, with a watchdog and one BLAS thread a rank."""
     comm = MPI.COMM_WORLD if comm is None else comm
+    if not isinstance(comm, MPI.Intracomm) or comm == MPI.COMM_NULL:
+        raise InputError(f"comm must be an mpi4py communicator that has this rank, not {comm!r}")
     if comm.size == 1:
         yield World()
         return
+    if comm == MPI.COMM_WORLD:
+        answer_present()
     with ExitStack() as stack:
         own = comm.Dup()
         stack.callback(own.Free)

@@ -1,13 +1,16 @@
 """Reaching the MPI library, libc and other processes' memory from compiled code."""
 
 import ctypes
-from typing import Any
+from typing import Any, NamedTuple
 
+import numpy as np
 from llvmlite import ir
 from mpi4py import MPI
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
+
+from dolmpi.compiled import inlined
 
 _WORD_POINTER = ir.IntType(64).as_pointer()
 
@@ -53,3 +56,26 @@ def load_acquiring(_: Any, place: Any) -> Any:
         return builder.load_atomic(builder.inttoptr(values[0], _WORD_POINTER), "acquire", 8)
 
     return types.int64(place), codegen
+
+
+class Stopwatch(NamedTuple):
+    """Times a rank's waits for others."""
+
+    wtime: int
+    waited: np.ndarray  # the seconds so far, and whether it is waiting now
+
+    @classmethod
+    def of(cls, waited: np.ndarray) -> "Stopwatch":
+        return cls(address("MPI_Wtime"), waited)
+
+
+@inlined
+def begin_wait(watch: Stopwatch) -> float:
+    watch.waited[1] = 1
+    return call_c(watch.wtime, (), types.float64)
+
+
+@inlined
+def end_wait(watch: Stopwatch, began: float) -> None:
+    watch.waited[0] += call_c(watch.wtime, (), types.float64) - began
+    watch.waited[1] = 0

@@ -12,20 +12,20 @@ from typing import Any
 from dolmpi.comm.supervision import PATIENCE
 
 _PACKAGE = Path(__file__).parents[1]
-# A rank that is in one of these waits for the others, or is in the compiled loop.
-_WAITING = f"{_PACKAGE / 'comm'}/", str(_PACKAGE / "engine" / "calls.py")
+_WAITING = f"{_PACKAGE / 'comm'}/"  # a rank that is in there waits for the others
 
-_clocks: dict[int, Sequence[int]] = {}  # by thread
+_runs: dict[int, tuple[Sequence[int], Sequence[float]]] = {}  # by thread
 
 
 @contextmanager
-def stepping(clock: Any) -> Iterator[None]:
-    """Inside, this thread takes steps that `clock[0]` counts. Outside, it may be slow to load."""
-    _clocks[threading.get_ident()] = clock
+def stepping(clock: Any, waited: Any) -> Iterator[None]:
+    """Inside, this thread takes steps that `clock[0]` counts, and `waited[1]` says whether it is
+    in an exchange. Outside, it may be slow to load."""
+    _runs[threading.get_ident()] = clock, waited
     try:
         yield
     finally:
-        _clocks.pop(threading.get_ident(), None)
+        _runs.pop(threading.get_ident(), None)
 
 
 class Vigil:
@@ -38,10 +38,11 @@ class Vigil:
 
     def complaint(self, seconds: float, has_computed: bool) -> str | None:
         """Look again after `seconds`. What is wrong, if the thread is stuck."""
-        frame, clock = sys._current_frames()[self._thread], _clocks.get(self._thread)
+        frame = sys._current_frames()[self._thread]
+        clock, waited = _runs.get(self._thread, (None, (0, 0)))
         call = _call(frame)
         place = call, None if clock is None else int(clock[0])
-        is_waiting = any(
+        is_waiting = waited[1] or any(
             each.f_code.co_filename.startswith(_WAITING) or "/mpi4py/" in each.f_code.co_filename
             for each in (call, frame)
         )

@@ -19,7 +19,16 @@ from mpi4py import MPI
 from numba import types
 
 from dolmpi.comm.mpi import MpiWorld
-from dolmpi.comm.native import address, call_c, handle, load_acquiring, store_releasing
+from dolmpi.comm.native import (
+    Stopwatch,
+    address,
+    begin_wait,
+    call_c,
+    end_wait,
+    handle,
+    load_acquiring,
+    store_releasing,
+)
 from dolmpi.compiled import compiled
 from dolmpi.engine.calls import Call, Op
 
@@ -35,7 +44,6 @@ _POSTED, _LAST_SHARED = range(2)
 
 class _Library(NamedTuple):
     sched_yield: int
-    wtime: int
     iprobe: int
     comm: int
     room: np.ndarray  # for what a probe finds
@@ -88,15 +96,15 @@ class Window:
         waited: np.ndarray,
     ) -> None:
         """Each of the node's ranks has a part: its count, and then slots at these offsets."""
-        own, self._waited = parts[world.rank], waited
+        own, self._watch = parts[world.rank], Stopwatch.of(waited)
         self.messages = [np.ndarray(like.shape, like.dtype, own, at) for at in offsets]
         starts = np.zeros(world.size, np.int64)
         starts[list(parts)] = [part.ctypes.data for part in parts.values()]
         self.addresses = np.where(starts > 0, starts + offsets[:, None], 0)  # by slot and rank
         self._own, self._starts = own.ctypes.data, starts
         self._neighbours, self._counts = starts[:0], np.zeros(2, np.int64)
-        functions = map(address, ("sched_yield", "MPI_Wtime", "MPI_Iprobe"))
-        self._library = _Library._make([*functions, handle(world.comm), np.zeros(16, np.int64)])
+        probe = address("MPI_Iprobe"), handle(world.comm), np.zeros(16, np.int64)
+        self._library = _Library(address("sched_yield"), *probe)
 
     def heed(self, ranks: np.ndarray) -> None:
         """Name the ranks whose messages this one reads, and those that read its own."""
@@ -104,7 +112,7 @@ class Window:
 
     def around(self, meanwhile: list[Op], turn: np.ndarray, local_turn: int) -> list[Op]:
         """The ops that post the message, and end once the neighbours' can be read."""
-        waiting = self._neighbours, self._counts, turn, local_turn, self._library, self._waited
+        waiting = self._neighbours, self._counts, turn, local_turn, self._library, self._watch
         return [Call(_post, self._own, self._counts), *meanwhile, Call(_wait, *waiting)]
 
 
@@ -121,7 +129,7 @@ def _wait(
     turn: np.ndarray,
     local_turn: int,
     library: _Library,
-    waited: np.ndarray,
+    watch: Stopwatch,
 ) -> None:
     """Of several local steps, only the first has to wait: it frees the last exchange's slot."""
     posted, yields, began = counts[_POSTED], 0, 0.0
@@ -131,11 +139,11 @@ def _wait(
         return
     for neighbour in neighbours:
         while load_acquiring(neighbour) < posted:
-            began = began if yields else call_c(library.wtime, (), types.float64)
+            began = began if yields else begin_wait(watch)
             call_c(library.sched_yield, (), types.int32)  # the neighbour may need this core
             yields += 1
             if yields % _YIELDS_A_PROBE == 0:  # MPI passes on queued messages only inside a call
                 found = library.room.ctypes.data, library.room[1:].ctypes.data
                 call_c(library.iprobe, (0, 0, library.comm, *found), types.int32)
     if yields:
-        waited[0] += call_c(library.wtime, (), types.float64) - began
+        end_wait(watch, began)

@@ -51,7 +51,7 @@ class Adversarial(TabularProblem):
     attack: Literal["l2", "linf", "shared"] = option(
         "l2", 'the norm that bounds each row\'s perturbation, or one "shared" by all rows'
     )
-    radius: float = option(0.1, "of a row's perturbation, in standard deviations", above=0)
+    radius: float = option(0.1, "of a row's perturbation, in standard deviations", at_least=0)
     l2: float = option(0.0, "the weight of the ridge penalty", at_least=0)
     intercept: bool | None = option(None, "add an intercept; true but for the shared attack")
 
@@ -127,7 +127,8 @@ class AdversarialBlock(TabularBlock):
         loss = _CAUCHY if is_shared else _LOGISTIC if dataset.binary else _SQUARE
         self.output = "logistic" if loss == _LOGISTIC else "linear"
         width, radius = dataset.train.features.width, problem.radius
-        reach = {"l2": Ball(radius), "linf": Box(-radius, radius)}.get(problem.attack)
+        bounds = Ball(radius) if problem.attack == "l2" and radius else Box(-radius, radius)
+        reach = None if is_shared else bounds
         x0 = np.zeros(width + self.intercept)
         super().__init__(problem, site, dataset, x0, np.zeros(width), (None, reach))
         if problem.attack == "l2":  # a ball, unlike a box, can be rotated with the basis

@@ -112,7 +112,8 @@ def summary(result: Result, resumption: str | None = None) -> str:
 
 
 def _metrics(metrics: dict[str, float]) -> str:
-    return ", ".join(f"{name} {value:.4g}" for name, value in metrics.items())
+    measured = (item for item in metrics.items() if not math.isnan(item[1]))
+    return ", ".join(f"{name} {value:.4g}" for name, value in measured)
 
 
 def _number(name: str, value: float) -> str:

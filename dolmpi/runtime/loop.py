@@ -1,16 +1,19 @@
 """The one loop. Ranks step in stretches, and hear from rank 0 only between two of them."""
 
 import dataclasses
+import os
 import time
 from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from dolmpi.comm.supervision import tell
 from dolmpi.comm.vigil import stepping
 from dolmpi.comm.world import World
+from dolmpi.errors import InputError
 from dolmpi.runtime.display import Display
 from dolmpi.runtime.folder import RunFolder
 from dolmpi.runtime.keeper import Keeper
@@ -34,6 +37,17 @@ class Outputs:
     verbose: bool = True
     callback: Callback | None = None
     report: bool = False
+
+    @classmethod
+    def given(
+        cls, out: Any, overwrite: bool, verbose: bool, callback: Callback | None = None
+    ) -> "Outputs":
+        """From the keywords of `solve` and its kin."""
+        if not isinstance(out, str | os.PathLike | None):
+            raise InputError(f"out must be a folder's path, not {out!r}")
+        if callback is not None and not callable(callback):
+            raise InputError(f"callback must be a function of the progress, not {callback!r}")
+        return cls(Path(out) if out else None, overwrite, verbose, callback, report=True)
 
 
 def execute(spec: Spec, world: World, outputs: Outputs, resumed: RunFolder | None = None) -> Result:
@@ -61,7 +75,7 @@ def execute(spec: Spec, world: World, outputs: Outputs, resumed: RunFolder | Non
             warn(f"{out} has {status}, so there is nothing to do; {hint} would extend it")
         with Display(run, shown=is_shown and not status) as display, world.or_abort():
             loop = _Loop(run, folder, keeper, display, listener)
-            with stepping(run.clock):
+            with stepping(run.clock, run.communicator.waited):
                 status = status or loop.iterate(outputs.callback, pauses)
             loop.wind_up(status)
         result = run.result(status, loop.seconds / max(run.step, 1), out)

@@ -46,7 +46,7 @@ def resume(
     named = {"steps": steps, "tol": tol, "checkpoint.every_seconds": checkpoint_seconds}
     changes = {**(changes or {}), **{key: new for key, new in named.items() if new is not None}}
     with join(comm) as world:
-        outputs = Outputs(Path(folder), verbose=verbose, callback=callback, report=True)
+        outputs = Outputs.given(folder or ".", False, verbose, callback)
         result = carry_on(world, outputs, changes, problem, algorithm)
         summarised(result, world, outputs)
     return pass_on(result)

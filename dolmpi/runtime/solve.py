@@ -61,7 +61,7 @@ def solve(
         monitor = MonitorOptions(every=every, evaluate_every=evaluate_every)
         checkpoint = CheckpointOptions(every_seconds=checkpoint_seconds)
         spec = Spec(problem, algorithm, network, settings, monitor, checkpoint=checkpoint)
-        outputs = Outputs(Path(out) if out else None, overwrite, verbose, callback, report=True)
+        outputs = Outputs.given(out, overwrite, verbose, callback)
         result = summarised(execute(spec, world, outputs), world, outputs)
     return pass_on(result)
 
@@ -78,7 +78,7 @@ def run(
 ) -> Result:
     """Run a spec file, with `changes` such as {"algorithm.mu_x": 0.02}. See `solve`."""
     with join(comm) as world:
-        outputs = Outputs(Path(out) if out else None, overwrite, verbose, callback, report=True)
+        outputs = Outputs.given(out, overwrite, verbose, callback)
         loaded = load_spec(Path(spec), changes or {}, world)
         result = summarised(execute(loaded, world, outputs), world, outputs)
     return pass_on(result)

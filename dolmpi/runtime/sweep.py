@@ -49,7 +49,7 @@ def sweep(
     """
     with join(comm) as world:
         cells, trials = plan(spec, grid or {}, trials, changes or {}, world)
-        outputs = Outputs(Path(out) if out else None, overwrite, verbose)
+        outputs = Outputs.given(out, overwrite, verbose)
         result = conduct(cells, trials, world, outputs)
         result = dataclasses.replace(result, cells=world.broadcast(result.cells))
     return pass_on(result)  # type: ignore[arg-type,return-value]

@@ -85,3 +85,9 @@ def test_nothing_is_overwritten_unasked(spec, tmp_path):
     np.testing.assert_array_equal(np.load(out / "solution.npz")["x"], first.x)
     dm.run(spec, {"steps": 10}, out=out, overwrite=True)
     assert pd.read_csv(out / "history.csv")["step"].tolist() == [0, 10]
+
+
+@pytest.mark.parametrize("keyword", ["out", "callback"])
+def test_a_keyword_of_the_wrong_type_is_refused_by_name(keyword):
+    with pytest.raises(dm.InputError, match=f"{keyword} must be"):
+        dm.solve(dm.Bilinear(), **{keyword: 3})

@@ -139,6 +139,14 @@ def test_the_adversarial_saddle_point_is_the_robust_model(label, drop, attack, d
     assert weights @ result.y == pytest.approx(0.2 * np.linalg.norm(weights, dual_norm), rel=0.05)
 
 
+def test_a_radius_of_zero_is_plain_training(table):
+    problem = dm.Adversarial(data=table, label="bought", drop=["spent", "town", "region"], radius=0)
+    result = solve(problem)
+    arguments = *optima.pooled(problem, 4, intercept=True)[:2], 0.0
+    best = optima.least(optima.attacked_loss, len(result.x), *arguments)
+    assert result.metrics["attacked_loss"] == result.metrics["loss"] < best + 2e-3
+
+
 def test_the_shared_attack_minimises_its_primal(table):
     keys = {"label": "spent", "drop": ["bought", "tenure", "town", "region"], "batch": "all"}
     problem = dm.Adversarial(data=table, attack="shared", **keys)

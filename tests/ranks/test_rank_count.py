@@ -106,6 +106,11 @@ def test_bad_input_on_one_rank_is_raised_on_all():
         dm.solve(dm.Custom(local, [1.0], [1.0]), dm.DOL(0.1), directed_matrix())
 
 
+def test_what_is_no_communicator_is_refused():
+    with pytest.raises(dm.InputError, match="comm must be"):
+        dm.solve(dm.Bilinear(), comm=3)
+
+
 def test_an_agent_is_built_only_on_its_own_rank():
     built = []
 

@@ -17,6 +17,18 @@ pytestmark = [
 ]
 system = pytest.mark.system
 
+LOOPING = """
+import numba
+import dolmpi as dm
+
+@numba.njit
+def gradient(x, y, agent):
+    while agent == 1 and x < 0.5:
+        pass
+    return 1.0
+
+problem = dm.Custom(lambda k: dm.Local(gradient, gradient, data=k), 1.0, 1.0)
+"""
 SPEC = """
 steps = 300
 problem.kind = "own.py:problem"
@@ -145,6 +157,13 @@ def test_a_stuck_rank_is_named(agent, act, finish):
     code, _, errors = finish(*RUN, "-n", 2, ACT=act, AGENT=str(agent), DOLMPI_STUCK_SECONDS="1")
     assert code == 5 and errors.count("is stuck") == 1, errors
     assert f"rank {agent} is stuck" in errors and "restart" not in errors
+
+
+@system
+def test_an_endless_loop_in_a_numba_gradient_is_found(finish, tmp_path):
+    (tmp_path / "own.py").write_text(LOOPING)
+    code, _, errors = finish(*RUN, "-n", 2, DOLMPI_STUCK_SECONDS="1")
+    assert code == 5 and errors.count("is stuck") == 1 and "rank 1 is stuck" in errors, errors
 
 
 @system

@@ -11,12 +11,12 @@ from dolmpi.errors import InputError
 
 
 @contextmanager
-def held(clock):
+def held(clock, waited=(0, 0)):
     """A vigil with a limit of 5 over a thread that stays in one call."""
     vigils, ready, release = [], threading.Event(), threading.Event()
 
     def gradient():
-        with stepping(clock) if clock else nullcontext():
+        with stepping(clock, waited) if clock else nullcontext():
             vigils.append(Vigil(5))
             ready.set()
             release.wait()
@@ -45,6 +45,11 @@ def test_a_rank_that_takes_steps_is_not_stuck():
         for second in range(200):
             clock[0] = second // 4
             assert vigil.complaint(1, has_computed=False) is None
+
+
+def test_a_rank_that_waits_in_an_exchange_is_not_the_stuck_one():
+    with held([0], waited=(0, 1)) as vigil:
+        assert not any(vigil.complaint(1, has_computed=True) for _ in range(200))
 
 
 @pytest.mark.parametrize("text", ["5m", "-1", "nan", "0.1"])

@@ -66,7 +66,7 @@ class Attempt:
     def advance(self, most_seconds: float = STRETCH_SECONDS) -> None:
         """Take one stretch of steps."""
         run, first, began = self.run, self.run.step, time.perf_counter()
-        with stepping(run.clock):
+        with stepping(run.clock, run.communicator.waited):
             self.status = run.advance(self.stretch)
         elapsed = max(time.perf_counter() - began, 1e-9)
         fitting = int(most_seconds * (run.step - first) / elapsed)
