@@ -6,17 +6,8 @@ import sys
 from pathlib import Path
 
 NAMES = [
-    *(
-        "steps",
-        "custom",
-        "problems",
-        "large_models",
-        "pytorch",
-        "many_agents",
-        "start_up",
-        "overheads",
-    ),
-    *("games", "tables", "sweep", "network"),
+    *("steps", "custom", "problems", "large_models", "pytorch", "many_agents"),
+    *("games", "sweep", "tables", "start_up", "overheads", "network"),
 ]
 
 parser = argparse.ArgumentParser(description=__doc__)

@@ -1,9 +1,5 @@
-"""Time reading, encoding and splitting a table beside the reading libraries' own time.
+"""Time reading, encoding and splitting a table beside the reading libraries' own time."""
 
-python benchmarks/tables.py [--quick]
-"""
-
-import argparse
 import tempfile
 import time
 from pathlib import Path
@@ -14,9 +10,11 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.csv
 import pyarrow.parquet
+from harness import is_quick, print_table
 
 from dolmpi.comm.world import World
-from dolmpi.data.dataset import Dataset, TableOptions, load
+from dolmpi.data.dataset import load
+from dolmpi.data.options import TableOptions
 
 COLUMNS, AGENTS = 100, 10
 FORMATS = {
@@ -25,41 +23,40 @@ FORMATS = {
 }
 
 
-def make_table(rows: int) -> pa.Table:
+def make_table(rows):
     rng = np.random.default_rng(0)
     numbers = {f"x{at}": rng.normal(at, 1 + at, rows).round(5) for at in range(COLUMNS)}
     return pa.table(numbers | {"label": rng.choice(["yes", "no"], rows)})
 
 
-def read_and_split(path: Path) -> Dataset:
+def read_and_split(path):
     return load(TableOptions(data=path), World(), AGENTS, 0, target="binary")
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--quick", action="store_true", help="20,000 rows instead of a million")
-    rows, repeats = (20_000, 1) if parser.parse_args().quick else (1_000_000, 3)
-    print(f"{rows:,} rows by {COLUMNS} columns, {AGENTS} agents; median seconds of {repeats}\n")
-    print("| format | pyarrow | pandas | dolmpi | dolmpi / pyarrow | dolmpi / pandas |")
-    print("|---|---|---|---|---|---|")
+def timed(read, path):
+    pa.default_memory_pool().release_unused()  # each starts without spare pages
+    began = time.perf_counter()
+    result = read(path)
+    seconds = time.perf_counter() - began
+    del result  # freeing it is no part of reading
+    return seconds
+
+
+def main():
+    size, repeats = (20_000, 1) if is_quick(__doc__) else (1_000_000, 5)
+    rows = []
     for name, (write, *libraries) in FORMATS.items():
         with tempfile.TemporaryDirectory() as folder:
             path, readers = Path(folder) / "table", (*libraries, read_and_split)
             write(make_table(1000), path)
             for read in readers:  # imports and compilation are not timed
                 read(path)
-            write(make_table(rows), path)
-            seconds: list[list[float]] = [[] for _ in readers]
-            for _ in range(repeats):
-                for read, times in zip(readers, seconds, strict=True):
-                    pa.default_memory_pool().release_unused()  # each starts without spare pages
-                    start = time.perf_counter()
-                    result = read(path)
-                    times.append(time.perf_counter() - start)
-                    del result
-        arrow, pandas, ours = map(median, seconds)
-        figures = (arrow, pandas, ours, ours / arrow, ours / pandas)
-        print(f"| {name} | {' | '.join(f'{figure:.2f}' for figure in figures)} |")
+            write(make_table(size), path)
+            turns = [[timed(read, path) for read in readers] for _ in range(repeats)]
+        arrow, pandas, ours = map(median, zip(*turns, strict=True))
+        seconds = {"format": name, "pyarrow": arrow, "pandas": pandas, "dolmpi": ours}
+        rows.append(seconds | {"dolmpi / pyarrow": ours / arrow, "dolmpi / pandas": ours / pandas})
+    print_table(rows)
 
 
 if __name__ == "__main__":

@@ -22,7 +22,7 @@ from .problems.auc import AUC as AUC
 from .problems.base import Problem as Problem
 from .problems.bilinear import Bilinear as Bilinear
 from .problems.custom import Custom as Custom
-from .problems.custom import Local as Local
+from .problems.local import Local as Local
 from .problems.matrix_game import MatrixGame as MatrixGame
 from .problems.nonconvex_pl import NonconvexPL as NonconvexPL
 from .problems.per_sample_logistic import PerSampleLogistic as PerSampleLogistic
@@ -37,8 +37,8 @@ from .runtime.result import Status as Status
 from .runtime.resume import resume as resume
 from .runtime.solve import run as run
 from .runtime.solve import solve as solve
-from .runtime.sweep import SweepResult as SweepResult
 from .runtime.sweep import sweep as sweep
+from .runtime.sweeping.result import SweepResult as SweepResult
 from .sets import Ball as Ball
 from .sets import Box as Box
 from .sets import Simplex as Simplex

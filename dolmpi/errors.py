@@ -1,8 +1,10 @@
-"""The error for input that the user can correct, and the wording that such messages share."""
+"""The error for input that the user can correct."""
 
 import difflib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+
+from dolmpi.wording import listed
 
 
 class InputError(ValueError):
@@ -18,13 +20,6 @@ def unknown(what: str, name: str, known: Iterable[str]) -> InputError:
     if nearest:
         return InputError(f"unknown {what} {name!r}; did you mean {guesses[nearest[0]]!r}?")
     return InputError(f"unknown {what} {name!r}; choose from {listed(spellings.values(), 20)}")
-
-
-def listed(items: Iterable[object], most: int = 8) -> str:
-    """The first few items, and how many more there are."""
-    names = [str(item) for item in items]
-    more = f" and {len(names) - most} more" if len(names) > most else ""
-    return ", ".join(names[:most]) + more
 
 
 @contextmanager

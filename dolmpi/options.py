@@ -11,7 +11,8 @@ from functools import cache
 from pathlib import Path
 from typing import Any, Literal, Self
 
-from dolmpi.errors import InputError, listed, unknown
+from dolmpi.errors import InputError, unknown
+from dolmpi.wording import listed
 
 _LIMITS = {
     "above": lambda value, limit: value > limit,

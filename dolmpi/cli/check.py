@@ -16,10 +16,12 @@ from dolmpi.errors import InputError
 from dolmpi.network.spectrum import DENSE_AGENTS
 from dolmpi.problems.base import Block
 from dolmpi.runtime.display import describe
+from dolmpi.runtime.kinds import kind_of
 from dolmpi.runtime.run import prepare
 from dolmpi.runtime.solve import load_spec
-from dolmpi.runtime.spec import Spec, kind_of
+from dolmpi.runtime.spec import Spec
 from dolmpi.runtime.specfile import parse_assignments
+from dolmpi.wording import printable
 
 MOST_LISTED, FIRST_LISTED = 20, 5  # agents: all up to the one, and beyond it the first few
 
@@ -35,12 +37,13 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     with join() as world:
         with redirect_stdout(sys.stderr if args.json else sys.stdout):  # the user's code may print
-            spec, block = prepare(load_spec(args.spec, parse_assignments(args.set), world), world)
+            loaded = load_spec(args.spec, parse_assignments(args.set), world)
+            spec, block, network = prepare(loaded, world)
             with closing(block):
                 _try_gradients(block)
             if world.rank:
                 return 0
-            facts = _facts(spec, block)
+            facts = _facts(spec, block, network.spectral_gap)
             print(*describe(spec, world.size), *block.notes, *_lines(facts), sep="\n")
         if args.json:
             print(json.dumps(facts))
@@ -54,9 +57,8 @@ def _try_gradients(block: Block) -> None:
         raise InputError(f"agent {agent}'s gradient is not finite at the start")
 
 
-def _facts(spec: Spec, block: Block) -> Facts:
+def _facts(spec: Spec, block: Block, gap: float) -> Facts:
     algorithm, steps = spec.algorithm, spec.settings.steps
-    gap = algorithm.runs_on(spec.network, block.sets).spectral_gap
     first, last = (algorithm.step_sizes(at, at + 1, gap)[0] for at in (0, max(steps - 1, 0)))
     return {
         "problem": spec.problem.kind,
@@ -117,7 +119,7 @@ def _agents(facts: Facts) -> str:
     columns = {title: facts[key] for key, title in titles.items() if key in facts}
     agents = facts["agents"]
     rows: list[dict[str, object]] = [
-        {"agent": _printable(facts["names"][k])}
+        {"agent": printable(facts["names"][k])}
         | {title: each[k] for title, each in columns.items()}
         for k in range(agents if agents <= MOST_LISTED else FIRST_LISTED)
     ]
@@ -128,7 +130,3 @@ def _agents(facts: Facts) -> str:
     for name, place in (("least", 0), ("median", agents // 2), ("most", -1)):
         rows.append({"agent": name} | {title: each[place] for title, each in ordered.items()})
     return f"{aligned(rows)}\n--json lists all {agents:,} agents"
-
-
-def _printable(name: str) -> str:
-    return "".join(character if character.isprintable() else " " for character in name)

@@ -14,7 +14,8 @@ from dolmpi.cli.slurm import srun_for
 from dolmpi.comm.environment import launched_size
 from dolmpi.comm.library import Library, find_library
 from dolmpi.comm.world import World, join
-from dolmpi.errors import InputError, listed
+from dolmpi.errors import InputError
+from dolmpi.wording import listed
 
 FAILED = 1
 _SECONDS = 180  # the first exchange compiles its kernels

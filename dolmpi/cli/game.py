@@ -8,6 +8,7 @@ import sys
 import numpy as np
 
 from dolmpi.games.solver import DEFAULT_STEPS, METHODS, GameInterrupted, GameResult, solve_game
+from dolmpi.wording import encodable, printable
 
 EXIT_CODES = {"converged": 0, "finished": 0, "stalled": 1, "interrupted": 130}
 MOST_LISTED = 30
@@ -58,7 +59,7 @@ def _strategy(player: str, probabilities: np.ndarray, names: list[str] | None) -
     """The strategies in use, in the file's order; the likeliest ones where there are many."""
     used = np.count_nonzero(probabilities)
     listed = np.sort(np.argsort(-probabilities, kind="stable")[: min(used, MOST_LISTED)])
-    labels = [_printable(names[at]) if names else str(at + 1) for at in listed]
+    labels = [encodable(printable(names[at])) if names else str(at + 1) for at in listed]
     width = max(map(len, labels))
     lines = ["", f"{player} plays {used:,} of {len(probabilities):,} strategies"]
     for label, at in zip(labels, listed, strict=True):
@@ -66,9 +67,3 @@ def _strategy(player: str, probabilities: np.ndarray, names: list[str] | None) -
     if used > MOST_LISTED:
         lines.append(f"  and {used - MOST_LISTED:,} less likely ones, which --json lists")
     return lines
-
-
-def _printable(name: str) -> str:
-    plain = "".join(character if character.isprintable() else " " for character in name)
-    encoding = sys.stdout.encoding or "utf-8"
-    return plain.encode(encoding, "backslashreplace").decode(encoding)

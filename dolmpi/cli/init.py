@@ -3,7 +3,6 @@
 import argparse
 import dataclasses
 import os
-import pkgutil
 import shlex
 import typing
 from pathlib import Path
@@ -11,7 +10,7 @@ from typing import Any
 
 from dolmpi.cli.arguments import add_set
 from dolmpi.comm.world import World
-from dolmpi.errors import InputError, unknown
+from dolmpi.errors import InputError
 from dolmpi.problems import PROBLEMS
 
 AGENTS = 4  # where neither the problem nor a graph's file says
@@ -30,7 +29,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     from dolmpi.cli.template import commented
-    from dolmpi.data.dataset import count_files
+    from dolmpi.data.agent_files import count_files
     from dolmpi.runtime.run import prepare
     from dolmpi.runtime.spec import Settings, Spec
     from dolmpi.runtime.specfile import changed, parse_assignments
@@ -70,14 +69,11 @@ def _spec_path(path: Path, overwrite: bool) -> Path:
 
 
 def _problem(args: argparse.Namespace, folder: Path) -> dict[str, Any]:
-    kind = (args.kind or ("auc" if args.data else "bilinear")).lower().replace("_", "-")
-    if kind not in PROBLEMS:
-        raise unknown("kind", args.kind, PROBLEMS)
-    cls = pkgutil.resolve_name(PROBLEMS[kind])
-    fields, hints = (
-        {field.name: field for field in dataclasses.fields(cls)},
-        typing.get_type_hints(cls),
-    )
+    from dolmpi.runtime.kinds import built_in
+
+    kind, cls = built_in("problem", args.kind or ("auc" if args.data else "bilinear"))
+    fields = {field.name: field for field in dataclasses.fields(cls)}
+    hints = typing.get_type_hints(cls)
     file_key = next(
         (key for key in fields if Path in (hints[key], *typing.get_args(hints[key]))), None
     )

@@ -13,13 +13,15 @@ from pathlib import Path
 
 from dolmpi.cli import slurm
 from dolmpi.cli.launcher import find_launcher, launch_environment
-from dolmpi.cli.run import EXIT_CODES
+from dolmpi.cli.outcome import EXIT_CODES
 from dolmpi.comm.failure import BAD_INPUT, CRASHED, INTERRUPTED
 from dolmpi.comm.library import find_library
 from dolmpi.errors import InputError
+from dolmpi.store.manifest import status_of
+from dolmpi.store.names import PROGRESS, saved_step
+from dolmpi.wording import warn
 
 MOST_IDLE_STARTS = 3  # in a row, that save no further step
-PROGRESS = "job.json"
 
 
 def carry_out(source: Path, changes: list[str], out: Path, launcher: str) -> int:
@@ -37,12 +39,12 @@ def carry_out(source: Path, changes: list[str], out: Path, launcher: str) -> int
     start = int(os.environ.get("SLURM_RESTART_COUNT", 0))
     words = _dolmpi_words(source, changes, out, start)
     command = [*_launch_words(launcher), sys.executable, "-P", "-m", "dolmpi", *words]
-    _say(f"start {start + 1} of job {_job()}: {shlex.join(command)}")
+    warn(f"start {start + 1} of job {_job()}: {shlex.join(command)}")
     before, code = saved_step(out), INTERRUPTED
     if not signals:
         ranks = subprocess.Popen(command, stdin=subprocess.DEVNULL, env=launch_environment())
         code = ranks.wait()
-    status = _status(out)
+    status = status_of(out)
     if code == BAD_INPUT:
         return code
     if status == "diverged" or (code == 0 and status in ("finished", "converged")):
@@ -82,20 +84,10 @@ def _launch_words(launcher: str) -> list[str]:
 def _dolmpi_words(source: Path, changes: list[str], out: Path, start: int) -> list[str]:
     if source == out:
         return ["resume", str(out), *changes]
-    anew, status = ["run", str(source), "--out", str(out), *changes], _status(out)
+    anew, status = ["run", str(source), "--out", str(out), *changes], status_of(out)
     if not (start and status):
         return anew
     return [*anew, "--overwrite"] if status == "starting" else ["resume", str(out)]
-
-
-def _status(out: Path) -> str | None:
-    manifest = out / "run.json"
-    return json.loads(manifest.read_text())["status"] if manifest.exists() else None
-
-
-def saved_step(out: Path) -> int:
-    saved = (out / "checkpoint").glob("step-*.npz")
-    return max((int(path.stem.removeprefix("step-")) for path in saved), default=0)
 
 
 def _idle_starts(out: Path, start: int, advanced: bool) -> int:
@@ -118,9 +110,9 @@ def _was_cut_short(warned: bool) -> bool:
 
 def _requeue(out: Path, idle: int) -> int:
     if idle >= MOST_IDLE_STARTS:
-        _say(f"{idle} starts in a row saved no further step, so the job ends; give it more --time")
+        warn(f"{idle} starts in a row saved no further step, so the job ends; give it more --time")
         return INTERRUPTED
-    _say(f"requeueing; if that fails, continue with: dolmpi submit {shlex.quote(str(out))}")
+    warn(f"requeueing; if that fails, continue with: dolmpi submit {shlex.quote(str(out))}")
     slurm.ask("scontrol", "requeue", _job())
     return INTERRUPTED
 
@@ -130,7 +122,3 @@ def _job() -> str:
     if "SLURM_ARRAY_TASK_ID" in os.environ:
         return "{SLURM_ARRAY_JOB_ID}_{SLURM_ARRAY_TASK_ID}".format_map(os.environ)
     return os.environ["SLURM_JOB_ID"]
-
-
-def _say(message: str) -> None:
-    print(f"dolmpi: {message}", file=sys.stderr, flush=True)

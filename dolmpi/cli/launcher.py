@@ -11,7 +11,7 @@ from pathlib import Path
 from dolmpi.cli.arguments import add_json
 from dolmpi.comm.environment import TERMINAL_WIDTH, one_thread
 from dolmpi.errors import InputError
-from dolmpi.runtime.manifest import never_began
+from dolmpi.store.manifest import status_of
 
 RESTARTS = 3
 
@@ -70,7 +70,7 @@ def launch(ranks: int, words: list[str]) -> int:
         code = supervisor.run([*prefix, *words])
         if not supervisor.was_killed:
             return code
-        has_begun = saves and supervisor.folder and not never_began(Path(supervisor.folder))
+        has_begun = saves and supervisor.folder and status_of(Path(supervisor.folder)) != "starting"
         if has_begun:
             words = ["resume", *["--json"] * flags.json, "--", str(supervisor.folder)]
         if restarts == flags.restarts or supervisor.is_stopping:

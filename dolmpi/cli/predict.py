@@ -11,8 +11,8 @@ from typing import TextIO
 import numpy as np
 
 from dolmpi.errors import InputError
-from dolmpi.runtime.folder import csv_text
 from dolmpi.runtime.predict import predict_as_spelled
+from dolmpi.store.csvs import csv_text
 
 Columns = dict[str, np.ndarray]
 

@@ -9,6 +9,7 @@ from pathlib import Path
 from dolmpi.cli.arguments import add_json, add_ranks
 from dolmpi.cli.printing import aligned
 from dolmpi.comm.world import join
+from dolmpi.wording import counted
 
 STUDIES = {
     "figure1": "the DOL paper's Figure 1, on ten agents",
@@ -28,7 +29,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     with join() as world:
         if world.rank == 0:
-            ranks = f"{world.size} rank{'s' * (world.size > 1)}"
+            ranks = counted(world.size, "rank")
             print(f"{STUDIES[args.study]}, with {ranks}", file=sys.stderr, flush=True)
         study = importlib.import_module(f"dolmpi.studies.{args.study}")
         rows, figures = study.reproduce(world, args.out)

@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING
 
 from dolmpi.cli.arguments import add_json, add_ranks, add_set
 from dolmpi.cli.launcher import add_restarts
-from dolmpi.cli.run import conduct
+from dolmpi.cli.outcome import conduct
 from dolmpi.comm.world import World, join
-from dolmpi.report import SWEEP_MANIFEST
+from dolmpi.store.names import is_sweep
 
 if TYPE_CHECKING:
     from dolmpi.runtime.result import Result
@@ -25,8 +25,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     with join() as world:
-        is_sweep = world.broadcast((args.folder / SWEEP_MANIFEST).is_file())
-    if is_sweep:
+        holds_sweep = world.broadcast(is_sweep(args.folder))
+    if holds_sweep:
         from dolmpi.cli.sweep import resume
 
         return resume(args)

@@ -8,6 +8,7 @@ from collections.abc import Iterable
 
 from dolmpi.comm.library import Library
 from dolmpi.errors import InputError
+from dolmpi.wording import printable
 
 WARNING_SECONDS = 120
 
@@ -72,7 +73,7 @@ def batch_script(options: Iterable[str], command: str) -> str:
 
 def _directive(option: str) -> str:
     """sbatch reads one line. In quotes, it takes the character after a backslash as it is."""
-    line = "".join(char if char.isprintable() else " " for char in option)
+    line = printable(option)
     if re.search(r"""[ \\"'#]""", line):
         return '"' + re.sub(r'[\\"]', r"\\\g<0>", line) + '"'
     return line

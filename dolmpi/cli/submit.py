@@ -10,12 +10,10 @@ from pathlib import Path
 
 from dolmpi.cli import job, slurm
 from dolmpi.cli.arguments import add_json, add_spec
-from dolmpi.comm.world import World
+from dolmpi.cli.preflight import check_folder, check_run, check_spec
 from dolmpi.errors import InputError
-from dolmpi.runtime.specfile import parse_assignments, read_spec
 
 MOST_TASKS = 10**6
-MOST_BYTES_READ = 100_000_000  # larger data is not for a login node to read
 
 _SBATCH_FLAGS = {
     "nodes": "how many nodes (default: as SLURM sees fit)",
@@ -58,12 +56,12 @@ def run(args: argparse.Namespace) -> int:
     tasks = (args.nodes or 1) if args.tasks is None else args.tasks
     options = _options(args, tasks)
     if source == out:
-        _check_run(source, args.set, tasks)
+        check_run(source, args.set, tasks)
     else:
-        _check_folder(out or unnumbered)
+        check_folder(out or unnumbered)
         if not args.no_check:
             with redirect_stdout(sys.stderr):  # the user's code may print
-                _check_spec(source, args.set, tasks)
+                check_spec(source, args.set, tasks)
     launcher = job.choose_launcher(args.launcher, tasks)
     queued = source if args.dry_run or source == out else _snapshot(source)
     words = [sys.executable, "-P", "-m", "dolmpi", "submit", "--here", queued, *changes]
@@ -100,46 +98,6 @@ def _options(args: argparse.Namespace, tasks: int) -> list[str]:
         "--open-mode=append",
         *args.sbatch,
     ]
-
-
-def _check_run(folder: Path, assignments: list[str], tasks: int) -> None:
-    from dolmpi.runtime.folder import SPEC, read_manifest
-
-    read_manifest(folder)
-    parse_assignments(assignments)
-    _check_ranks(tasks, read_spec(folder / SPEC)["network"].get("agents", tasks))
-
-
-def _check_ranks(tasks: int, agents: int) -> None:
-    if tasks > agents:
-        raise InputError(f"there are more ranks ({tasks}) than agents ({agents}); lower -n")
-
-
-def _check_folder(out: Path) -> None:
-    if out.exists() and (out.is_file() or any(out.iterdir())):
-        raise InputError(f"{out} is in use; choose another --out, or submit a run to continue it")
-    nearest = next(folder for folder in (out, *out.parents) if folder.exists())
-    if not nearest.is_dir() or not os.access(nearest, os.W_OK):
-        raise InputError(f"cannot write the run folder in {nearest}")
-
-
-def _check_spec(path: Path, assignments: list[str], tasks: int) -> None:
-    """Find now what would otherwise be found after the wait in the queue."""
-    from dolmpi.problems.site import Site
-    from dolmpi.runtime.solve import load_spec
-
-    as_queued = World()
-    as_queued.size = tasks  # the default number of agents
-    spec = load_spec(path, parse_assignments(assignments), as_queued)
-    _check_ranks(tasks, spec.network.agents)
-    files = [value for value in vars(spec.problem).values() if isinstance(value, Path)]
-    common = [file for file in files if "{agent}" not in str(file)]  # others may be on the nodes
-    for file in common:
-        if not file.exists():
-            raise InputError(f"the spec names {file}, which does not exist")
-    if files and files == common and sum(f.stat().st_size for f in files) <= MOST_BYTES_READ:
-        settings = spec.settings
-        spec.problem.build(Site(World(), spec.network.perron, settings.objective, settings.seed))
 
 
 def _snapshot(spec: Path) -> Path:

@@ -11,7 +11,7 @@ import time
 from typing import Any
 
 from dolmpi.cli.relay import Relay, Screen
-from dolmpi.comm.failure import BAD_INPUT, CRASHED, INTERRUPTED, STUCK
+from dolmpi.comm.failure import BAD_INPUT, CRASHED, DIVERGED, INTERRUPTED, STUCK
 from dolmpi.comm.supervision import PATIENCE, STUCK_SECONDS, SUPERVISED, stuck_seconds
 
 _KILLED = (9, 128 + 9, -9)  # as MPICH and Open MPI report a rank, and Python the launcher
@@ -70,7 +70,7 @@ class Supervisor:
         self.was_killed = code is None and process.returncode in _KILLED
         if code is not None:
             return code
-        if process.returncode in (0, BAD_INPUT, 3, INTERRUPTED):
+        if process.returncode in (0, BAD_INPUT, DIVERGED, INTERRUPTED):
             return process.returncode
         if self.is_stopping:
             return _ABORTED

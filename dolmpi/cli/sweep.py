@@ -10,14 +10,15 @@ from typing import TYPE_CHECKING
 
 from dolmpi.cli.arguments import add_json, add_ranks, add_spec
 from dolmpi.cli.launcher import add_restarts, resume_command
+from dolmpi.cli.outcome import EXIT_CODES
 from dolmpi.cli.printing import aligned
-from dolmpi.cli.run import EXIT_CODES
 from dolmpi.comm.supervision import tell
 from dolmpi.comm.world import World, join
 from dolmpi.errors import InputError
+from dolmpi.wording import encodable
 
 if TYPE_CHECKING:
-    from dolmpi.runtime.sweep import SweepResult
+    from dolmpi.runtime.sweeping.result import SweepResult
 
 _MOST_LISTED = 20
 
@@ -59,9 +60,10 @@ def resume(args: argparse.Namespace) -> int:
 def _work(args: argparse.Namespace, world: World) -> "SweepResult":
     from dolmpi.runtime.loop import Outputs
     from dolmpi.runtime.specfile import parse_assignments
-    from dolmpi.runtime.sweep import is_sweep, plan, saved_plan
+    from dolmpi.runtime.sweep import plan, saved_plan
     from dolmpi.runtime.sweeping.conductor import conduct
     from dolmpi.runtime.sweeping.grid import parse_grid
+    from dolmpi.store.names import is_sweep
 
     if world.broadcast(is_sweep(args.spec)):
         if args.grid or args.set or args.out:
@@ -112,9 +114,7 @@ def _describe(result: "SweepResult", metric: str, ranking: list[dict], ranks: in
     lines.append(f"saved in {result.folder}: see report.html and results.csv")
     if result.status == "interrupted":
         lines.append(f"to go on: the same command, or {resume_command(result.folder, ranks)}")
-    return (
-        "\n".join(lines).encode(sys.stdout.encoding, "backslashreplace").decode(sys.stdout.encoding)
-    )
+    return encodable("\n".join(lines))
 
 
 def _titles(metric: str, trials: int) -> dict[str, str]:

@@ -12,7 +12,7 @@ from dolmpi.comm.environment import launched_rank, launched_size
 from dolmpi.comm.supervision import tell
 from dolmpi.errors import InputError
 
-CRASHED, BAD_INPUT, INTERRUPTED, STUCK = 1, 2, 4, 5  # exit codes
+CRASHED, BAD_INPUT, DIVERGED, INTERRUPTED, STUCK = range(1, 6)  # exit codes
 
 
 class Stopped(BaseException):

@@ -14,7 +14,8 @@ from dolmpi.data.options import TableOptions
 from dolmpi.data.rows import Rows
 from dolmpi.data.scaling import standardise
 from dolmpi.data.table import Parts, Table, in_threads, name_key
-from dolmpi.errors import InputError, listed
+from dolmpi.errors import InputError
+from dolmpi.wording import listed
 
 _ID_NAME = re.compile(r"(?i:^(.*[ _.-])?id$|^(index|idx|row|no\.?|#|unnamed: \d+)$)|[a-z]I[dD]$")
 _FEW = 20  # distinct values that can pass for categories

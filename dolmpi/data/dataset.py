@@ -1,6 +1,5 @@
 """From the user's files to each rank's encoded rows."""
 
-import re
 import sys
 from dataclasses import dataclass
 from functools import cached_property
@@ -10,6 +9,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from dolmpi.comm.world import World
+from dolmpi.data.agent_files import is_per_agent, read_own
 from dolmpi.data.categories import agree
 from dolmpi.data.encoding import Encoding, fit_encoding
 from dolmpi.data.labels import Label, default_label, fit_label
@@ -21,10 +21,7 @@ from dolmpi.data.table import Parts, Table
 from dolmpi.data.transitions import Layout, TransitionOptions
 from dolmpi.errors import InputError
 
-__all__ = ["Dataset", "Encoding", "Shard", "TableOptions", "count_files", "load"]
-
 MAX_GROUPS = 10_000
-_AGENT = re.compile(r"\{agent(:0?\d+d?)?\}")
 
 
 @dataclass(frozen=True)
@@ -75,10 +72,10 @@ def load(
 ) -> Dataset:
     """Read, encode and share out the data. Every rank calls it, inside `world.together()`."""
     splitter = whole = None
-    if _is_per_agent(options.data):
+    if is_per_agent(options.data):
         if options.split.lower() != "random":
             raise InputError("split shares out one file, but data gives each agent its own")
-        parts = Parts(_read_own(options.data, options, world, agents), world)
+        parts = Parts(read_own(options.data, options, world, agents), world)
         plan, targets = _fit(parts, options, target, group)
         train = _encode_own(plan, parts.tables, targets)
     else:
@@ -109,38 +106,6 @@ def load(
         plan.encoding,
         plan.notes,
     )
-
-
-def _is_per_agent(path: Path) -> bool:
-    return _AGENT.search(str(path)) is not None
-
-
-def _agent_path(pattern: Path, number: int) -> Path:
-    return Path(_AGENT.sub(lambda match: match[0].format(agent=number), str(pattern)))
-
-
-def _first_number(pattern: Path) -> int:
-    """Agents' files may be numbered from 0 or from 1."""
-    return int(not _agent_path(pattern, 0).exists() and _agent_path(pattern, 1).exists())
-
-
-def count_files(pattern: Path) -> int:
-    """How many agents have a file on this machine; 0 if the path holds no {agent}."""
-    first = number = _first_number(pattern)
-    while _is_per_agent(pattern) and _agent_path(pattern, number).exists():
-        number += 1
-    return number - first
-
-
-def _read_own(pattern: Path, options: TableOptions, world: World, agents: int) -> list[Table]:
-    first, hosted = world.allgather(_first_number(pattern))[0], world.hosted(agents)
-    spare = _agent_path(pattern, agents + first)
-    if agents - 1 in hosted and spare.exists():
-        raise InputError(
-            f"{spare} would be left out, as there are only {agents} agents; "
-            "set [network] agents to the number of files"
-        )
-    return [read_table(_agent_path(pattern, agent + first), options.decimal) for agent in hosted]
 
 
 def _keep_labelled(table: Table, label: Label) -> np.ndarray:
@@ -241,8 +206,8 @@ def _load_test(
     agents: int,
     splitter: Splitter | None,
 ) -> Shard:
-    if _is_per_agent(path):
-        tables = _read_own(path, options, world, agents)
+    if is_per_agent(path):
+        tables = read_own(path, options, world, agents)
     else:
         tables = [read_table(path, options.decimal)] if world.rank == 0 else []
     tables = [table if plan.layout else plan.encoding.conform(table) for table in tables]
@@ -256,7 +221,7 @@ def _load_test(
     rest = f", leaving out {read - kept:,} {why}" if kept < read else ""
     plan.notes.append(f"read {kept:,} test rows from {path.name}{rest}")
 
-    if _is_per_agent(path):
+    if is_per_agent(path):
         return _encode_own(plan, tables, targets)
     whole = None
     if tables:

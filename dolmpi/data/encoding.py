@@ -20,7 +20,8 @@ from dolmpi.data.options import TableOptions
 from dolmpi.data.readers import as_table
 from dolmpi.data.rows import Rows
 from dolmpi.data.table import Parts, Table, name_key
-from dolmpi.errors import InputError, listed, unknown
+from dolmpi.errors import InputError, unknown
+from dolmpi.wording import listed
 
 FORMAT = 1
 

@@ -11,7 +11,8 @@ from dolmpi.data.cells import category_key
 from dolmpi.data.moments import Moments
 from dolmpi.data.numerals import is_number
 from dolmpi.data.table import Parts, Table
-from dolmpi.errors import InputError, listed, unknown
+from dolmpi.errors import InputError, unknown
+from dolmpi.wording import listed
 
 _USUAL_NAMES = ("label", "target", "y", "class", "labels", "arr_1")
 _POSITIVE_WORDS = ("1", "+", "pos", "positive", "y", "t")

@@ -11,7 +11,8 @@ import numpy as np
 from dolmpi.data.cells import Column
 from dolmpi.data.table import Table
 from dolmpi.data.text import first_lines, open_bytes, open_text
-from dolmpi.errors import InputError, listed
+from dolmpi.errors import InputError
+from dolmpi.wording import listed
 
 MAX_FEATURES = 20_000_000
 _LIBSVM_LINE = re.compile(r"\s*([-+.\w]+(?=\s|$))?(\s*(\d+|qid):[-+.\w]+(?=\s|$))*\s*")

@@ -6,7 +6,8 @@ import numpy as np
 
 from dolmpi.data.options import TableOptions
 from dolmpi.data.table import Table
-from dolmpi.errors import InputError, listed
+from dolmpi.errors import InputError
+from dolmpi.wording import listed
 
 _STREAM = 0x5917  # keeps the split apart from the agents' own random numbers
 _QUANTILE_CLASSES = 5

@@ -11,8 +11,9 @@ from dolmpi.data.labels import Label
 from dolmpi.data.options import TableOptions
 from dolmpi.data.rows import Rows
 from dolmpi.data.table import Parts, Table
-from dolmpi.errors import InputError, listed
+from dolmpi.errors import InputError
 from dolmpi.options import option
+from dolmpi.wording import listed
 
 _NEXT_NAMES = ("next_{}", "next{}", "next.{}", "{}_next", "{}'", "{}_prime", "new_{}")
 _REWARD_NAMES = ("reward", "rewards", "r")

@@ -146,17 +146,22 @@ def _run_table(table: np.ndarray, first: int, stop: int) -> None:
             _enter(frame)
 
 
+def emit_call(context: Any, builder: Any, frame: Any) -> Any:
+    """Write the code that calls a frame's trampoline, and give its status."""
+    convention, takes = context.call_conv, [types.int64]
+    pointer = convention.get_function_type(types.none, takes).as_pointer()
+    trampoline = builder.load(builder.inttoptr(frame, pointer.as_pointer()))
+    return convention.call_function(builder, trampoline, types.none, takes, [frame])[0]
+
+
 @intrinsic
 def _enter(_: Any, frame: Any) -> Any:
-    """Call the frame's trampoline, and pass on any exception of its kernel."""
+    """Run the frame, and pass on any exception of its kernel."""
 
     def codegen(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        convention = context.call_conv
-        pointer = convention.get_function_type(types.none, [frame]).as_pointer()
-        trampoline = builder.load(builder.inttoptr(values[0], pointer.as_pointer()))
-        status, _ = convention.call_function(builder, trampoline, types.none, [frame], values)
+        status = emit_call(context, builder, values[0])
         with cgutils.if_unlikely(builder, status.is_error):
-            convention.return_status_propagate(builder, status)
+            context.call_conv.return_status_propagate(builder, status)
         return context.get_dummy_value()
 
     return types.none(frame), codegen

@@ -15,6 +15,7 @@ from dolmpi.network import links, spectrum
 from dolmpi.network.families import FAMILIES, Shape
 from dolmpi.network.links import Graph, Weights
 from dolmpi.options import Options, option
+from dolmpi.wording import counted
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -109,7 +110,7 @@ class Network:
     def __str__(self) -> str:
         names = [Path(source or "own graph").name for source in self.sources]
         rule = f", {self.options.rule} rule" if self.options.rule else ""
-        return f"{self.agents:,} agent{'s' * (self.agents > 1)}, {' / '.join(names)}{rule}"
+        return f"{counted(self.agents, 'agent')}, {' / '.join(names)}{rule}"
 
     def _read(self, part: Any) -> Sequence[Graph | Weights]:
         options = self.options

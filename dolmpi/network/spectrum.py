@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from dolmpi.errors import InputError, listed
+from dolmpi.errors import InputError
 from dolmpi.network.links import Graph, Weights
+from dolmpi.wording import listed
 
 DENSE_AGENTS = 1000  # up to here, dense linear algebra
 

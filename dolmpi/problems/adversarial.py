@@ -7,23 +7,16 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from dolmpi.compiled import compiled, inlined
-from dolmpi.data.dataset import Shard, load
+from dolmpi.data.dataset import load
+from dolmpi.data.shard import Shard
 from dolmpi.engine.machine import Query
 from dolmpi.errors import InputError
 from dolmpi.options import option
 from dolmpi.problems.base import Block
+from dolmpi.problems.batches import batch_row, draw_batch, served_players
+from dolmpi.problems.linear import LOGISTIC_BEND, add_slope, logistic_slope, row_score
 from dolmpi.problems.site import Site
-from dolmpi.problems.tabular import (
-    LOGISTIC_BEND,
-    TabularBlock,
-    TabularProblem,
-    add_slope,
-    batch_row,
-    draw_batch,
-    logistic_slope,
-    row_score,
-    served_players,
-)
+from dolmpi.problems.tabular import TabularBlock, TabularProblem
 from dolmpi.sets import Ball, Box
 
 _LOGISTIC, _SQUARE, _CAUCHY = range(3)

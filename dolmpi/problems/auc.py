@@ -6,18 +6,14 @@ from typing import NamedTuple
 import numpy as np
 
 from dolmpi.compiled import compiled
-from dolmpi.data.dataset import Shard, load
+from dolmpi.data.dataset import load
 from dolmpi.data.rows import row_add, row_dot
+from dolmpi.data.shard import Shard
 from dolmpi.engine.machine import Query
 from dolmpi.problems.base import Block
+from dolmpi.problems.batches import batch_row, draw_batch, served_players
 from dolmpi.problems.site import Site
-from dolmpi.problems.tabular import (
-    TabularBlock,
-    TabularProblem,
-    batch_row,
-    draw_batch,
-    served_players,
-)
+from dolmpi.problems.tabular import TabularBlock, TabularProblem
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -90,11 +86,10 @@ class AUCBlock(TabularBlock):
 
     def curvatures(self) -> np.ndarray:
         """Each row is as if it had one more feature, for a or b, and weighed 2 (1 - p) or 2 p."""
-        weights = 1 + self.data.train.target * (1 - 2 * self.data.prior)
+        train = self.data.train
+        weights = 1 + train.target * (1 - 2 * self.data.prior)
         mean, single = self.row_spectra(weights)
-        own = np.add.reduceat(weights, self.data.train.bounds[:-1]) / np.diff(
-            self.data.train.bounds
-        )
+        own = np.add.reduceat(weights, train.bounds[:-1]) / np.diff(train.bounds)
         return mean + own + (single + 2) / (self.batch or np.inf)
 
     def _area(self, shard: Shard, centroid: np.ndarray) -> float:

@@ -96,7 +96,7 @@ class Block:
         return None
 
     def state(self) -> dict[str, np.ndarray]:
-        """What else a resumed run needs, one row a hosted agent."""
+        """A copy of what else a resumed run needs, one row a hosted agent."""
         return {}
 
     def restore(self, state: dict[str, np.ndarray]) -> None:

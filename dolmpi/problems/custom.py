@@ -9,13 +9,12 @@ import numpy as np
 from dolmpi.engine.calls import Op
 from dolmpi.engine.machine import EXACT, FRESH, Query
 from dolmpi.engine.norms import squared_norms
-from dolmpi.errors import InputError, blaming, listed
+from dolmpi.errors import InputError, blaming
 from dolmpi.problems.base import Block, Problem, as_array, check_block_size, check_rows
 from dolmpi.problems.jitted import JittedAgents
 from dolmpi.problems.local import Local, as_gradient, callable_on_views, drawer
 from dolmpi.problems.site import Site
-
-__all__ = ["Custom", "Local"]
+from dolmpi.wording import listed
 
 _COMPILED_EVALUATION_COST = 200.0  # the monitor calls from Python, which is slow beside such steps
 _TAKEN_NAMES = {"step", "consensus", "stationarity"}

@@ -8,6 +8,7 @@ from numba import typeof, types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
+from dolmpi.engine.calls import emit_call
 from dolmpi.errors import blaming
 
 GENERATOR_FIELDS = ("state", "fnptr_next_uint64", "fnptr_next_uint32", "fnptr_next_double")
@@ -49,10 +50,7 @@ def enter_blaming(_: Any, frame: Any, agent: Any) -> Any:
     it caught, so the exception is made a Python one here."""
 
     def codegen(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        convention = context.call_conv
-        pointer = convention.get_function_type(types.none, [frame]).as_pointer()
-        entry = builder.load(builder.inttoptr(values[0], pointer.as_pointer()))
-        status, _ = convention.call_function(builder, entry, types.none, [frame], values[:1])
+        convention, status = context.call_conv, emit_call(context, builder, values[0])
         with cgutils.if_unlikely(builder, status.is_error):
             python = context.get_python_api(builder)
             lock = python.gil_ensure()

@@ -62,10 +62,8 @@ class JittedAgents:
         arrays = tuple(array for query in queries for array in (query.points, query.out))
         assert all(array.flags.c_contiguous for array in arrays)
         offsets = [array.ctypes.data - self._block.start.ctypes.data for array in arrays]
-        request, wants = (
-            np.array([len(queries), *offsets]),
-            (queries[0].wants_x, queries[0].wants_y),
-        )
+        request = np.array([len(queries), *offsets])
+        wants = queries[0].wants_x, queries[0].wants_y
         return Call(_answer, self._frames, wants, request, self._request)
 
     def _call(self, row: int, local: Local, side: int, generator: tuple[int, ...]) -> Call:

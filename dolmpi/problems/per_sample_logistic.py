@@ -7,23 +7,16 @@ from typing import NamedTuple
 import numpy as np
 
 from dolmpi.compiled import compiled
-from dolmpi.data.dataset import Shard, load
+from dolmpi.data.dataset import load
+from dolmpi.data.shard import Shard
 from dolmpi.engine.machine import Query
 from dolmpi.engine.norms import squared_norm
 from dolmpi.options import option
 from dolmpi.problems.base import Block, check_block_size
+from dolmpi.problems.batches import batch_row, draw_batch, served_players
+from dolmpi.problems.linear import add_slope, logistic_loss, logistic_slope, row_score
 from dolmpi.problems.site import Site
-from dolmpi.problems.tabular import (
-    TabularBlock,
-    TabularProblem,
-    add_slope,
-    batch_row,
-    draw_batch,
-    logistic_loss,
-    logistic_slope,
-    row_score,
-    served_players,
-)
+from dolmpi.problems.tabular import TabularBlock, TabularProblem
 from dolmpi.sets import Simplex
 
 _SIMPLEX = Simplex(entropic=False)
@@ -135,10 +128,8 @@ class PerSampleLogisticBlock(TabularBlock):
         """x feels the curvature of the primal, in which y's reply multiplies the loss's own by
         n / penalty. A sampled row's weight moves n / batch times as far as an exact one's."""
         data, rows = self.data, np.diff(self.data.train.bounds)
-        of_loss, reply = (
-            self.row_curvatures(0.25) * data.factors / self.rows,
-            self.rows / data.penalty,
-        )
+        of_loss = self.row_curvatures(0.25) * data.factors / self.rows
+        reply = self.rows / data.penalty
         delay, caution = data.factors / rows, 1.0
         if self.noisy:
             # Where a row is rarely drawn, neighbours dilute one visit before the next.

@@ -9,25 +9,21 @@ from scipy import sparse
 from scipy.sparse.linalg import factorized
 
 from dolmpi.compiled import compiled
-from dolmpi.data.dataset import Shard, load
+from dolmpi.data.dataset import load
 from dolmpi.data.encoding import as_matrix
 from dolmpi.data.rows import Rows, row_add, row_dot
 from dolmpi.data.scaling import LARGEST
+from dolmpi.data.shard import Shard
 from dolmpi.data.transitions import TransitionOptions
 from dolmpi.engine.machine import Query
 from dolmpi.errors import InputError
 from dolmpi.options import option
 from dolmpi.problems.base import Block
 from dolmpi.problems.basis import MOST_FEATURES, column_sizes, decorrelate, gram
+from dolmpi.problems.batches import batch_row, draw_batch, served_players
+from dolmpi.problems.linear import linear_scores
 from dolmpi.problems.site import Site
-from dolmpi.problems.tabular import (
-    TabularBlock,
-    TabularProblem,
-    batch_row,
-    draw_batch,
-    linear_scores,
-    served_players,
-)
+from dolmpi.problems.tabular import TabularBlock, TabularProblem
 
 MOST_DENSE_FEATURES, MOST_SPARSE_FEATURES = 4000, 100_000
 _MOST_DENSIFIED = 20_000_000  # entries of a sparse table that is made dense to be decorrelated

@@ -6,23 +6,22 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dolmpi.compiled import compiled, inlined
-from dolmpi.data.dataset import Shard, load
+from dolmpi.data.dataset import load
+from dolmpi.data.shard import Shard
 from dolmpi.engine.draws import uniform
 from dolmpi.engine.machine import EXACT, Query, sample_key
 from dolmpi.options import option
 from dolmpi.problems.base import Block, check_block_size
-from dolmpi.problems.site import Site
-from dolmpi.problems.tabular import (
+from dolmpi.problems.batches import served_players
+from dolmpi.problems.linear import (
     LOGISTIC_BEND,
-    TabularBlock,
-    TabularProblem,
     add_slope,
     logistic_loss,
     logistic_slope,
-    owners,
     row_score,
-    served_players,
 )
+from dolmpi.problems.site import Site
+from dolmpi.problems.tabular import TabularBlock, TabularProblem, owners
 from dolmpi.sets import Simplex
 
 _BELOW_ONE = 1 - 2.0**-52

@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from dolmpi.report.reading import UNREADABLE
+from dolmpi.wording import counted
 
 _MOST_NODES, _MOST_EDGES, _MOST_SQUARES, _MOST_BARS = 48, 600, 40, 32
 
@@ -31,7 +32,7 @@ def network_panel(path: Path, caption: str) -> str:
         np.add.at(dense, (speakers, listeners), weights)
         if np.count_nonzero(dense) <= _MOST_EDGES:
             pictures = _graph(dense, names.tolist()) + pictures
-    facts = [f"{agents:,} agent{'s' * (agents > 1)}"]
+    facts = [counted(agents, "agent")]
     if is_link.any():
         heard = np.bincount(listeners[is_link], minlength=agents) / turns
         facts.append(f"each hears {_span(heard)} of the others")

@@ -16,8 +16,9 @@ from dolmpi.errors import InputError
 from dolmpi.report import summary
 from dolmpi.report.drawings import duration, network_panel, rank_bars
 from dolmpi.report.reading import Cell, Study, read_study
+from dolmpi.store.names import REPORT, SPEC
+from dolmpi.wording import counted
 
-PAGE = "report.html"
 _MOST_ROWS, _MOST_CURVES = 300, 48
 _ASSETS = Path(__file__).parent
 
@@ -28,9 +29,9 @@ def write_report(folder: str | os.PathLike[str], metric: str | None = None) -> P
 
 
 def write_page(study: Study, metric: str | None = None) -> Path:
-    path = study.folder / PAGE
+    path = study.folder / REPORT
     page = _page(study, summary.main_metric(study.cells, metric))
-    partial = path.with_name(f"{PAGE}.{os.getpid()}.partial")  # a running job writes it too
+    partial = path.with_name(f"{REPORT}.{os.getpid()}.partial")  # a running job writes it too
     try:
         partial.write_text(page, encoding="utf-8", errors="replace")
         partial.replace(path)
@@ -44,7 +45,7 @@ def _page(study: Study, metric: str) -> str:
     first = summary.shown(cells, metric)
     listed = list(dict.fromkeys(first + summary.ranking(cells, metric)))[:_MOST_ROWS]
     drawable = [place for place in listed if cells[place].trials][:_MOST_CURVES]
-    spec_path = study.folder / "spec.toml"
+    spec_path = study.folder / SPEC
     spec = spec_path.read_text(encoding="utf-8", errors="replace") if spec_path.is_file() else ""
     networks = (network_panel(study.folder / name, text) for name, text in study.networks.items())
     waiting = manifest.get("seconds_waiting")
@@ -89,8 +90,8 @@ def _facts(study: Study, spec: str) -> list[str]:
         if diverged := sum(map(summary.diverged, cells)):
             facts.append(f"{diverged:,} diverged")
     elif cells[0].trials:
-        facts.append(summary.counted(int(cells[0].trials[0].last("step")), "step"))
-    facts.append(summary.counted(manifest.get("ranks", 1), "rank"))
+        facts.append(counted(int(cells[0].trials[0].last("step")), "step"))
+    facts.append(counted(manifest.get("ranks", 1), "rank"))
     return [*facts, duration(manifest["seconds"])] if "seconds" in manifest else facts
 
 
@@ -153,12 +154,8 @@ def _chart_data(
         curves = {at: own for at in drawable if (own := summary.curve(cells[at], name))}
         ranks = {place: rank for rank, place in enumerate(summary.ranking(cells, name), 1)}
         opening = [at for at in first if at in curves]
-        is_log = (
-            bool(opening)
-            and summary.value_range([cells[at] for at in opening], [curves[at] for at in opening])[
-                2
-            ]
-        )
+        shown = [cells[at] for at in opening], [curves[at] for at in opening]
+        is_log = bool(opening) and summary.value_range(*shown)[2]
         drawn = {at: _curve_data(cells[at], own) for at, own in curves.items()}
         places = {at: ranks[at] for at in listed}
         metrics.append({"name": name, "log": is_log, "curves": drawn, "ranks": places})

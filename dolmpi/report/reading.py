@@ -1,7 +1,6 @@
 """Reading what a report shows from the folder of a run or a sweep, which may still be growing."""
 
 import csv
-import json
 import zipfile
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
@@ -11,11 +10,18 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dolmpi.errors import InputError
-from dolmpi.report import SWEEP_MANIFEST
-from dolmpi.report import trials as stored
-from dolmpi.report.trials import Columns, Trial
+from dolmpi.report.trials import Columns, Trial, load_trials
+from dolmpi.store.manifest import read_json, run_manifest, sweep_manifest
+from dolmpi.store.names import (
+    CELLS,
+    HISTORY,
+    NETWORK,
+    RUN_MANIFEST,
+    TRIALS,
+    UNFINISHED,
+    is_sweep,
+)
 
-RUN_FORMAT = 1
 UNREADABLE = (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile)  # of a cut-off .npz
 _KEPT_LINES = 1000
 
@@ -37,24 +43,24 @@ class Study:
 
 
 def read_study(folder: Path) -> Study:
-    if (folder / SWEEP_MANIFEST).is_file():
-        manifest = read_manifest(folder / SWEEP_MANIFEST, stored.SWEEP_FORMAT)
+    if is_sweep(folder):
+        manifest = sweep_manifest(folder)
         return Study(folder, manifest, _sweep_cells(folder), manifest["networks"], is_sweep=True)
-    if not (folder / "run.json").is_file():
+    if not (folder / RUN_MANIFEST).is_file():
         what = "holds neither a run nor a sweep" if folder.is_dir() else "is not a folder"
         raise InputError(f"{folder} {what}; name a folder that dolmpi run or dolmpi sweep wrote")
-    manifest = read_manifest(folder / "run.json", RUN_FORMAT)
-    history, trials = _read_history(folder / "history.csv"), []
+    manifest = run_manifest(folder)
+    history, trials = _read_history(folder / HISTORY), []
     if history:
         metrics = {name: _last_measured(values) for name, values in history.items()}
         if timeline := manifest.get("timeline"):
             history["seconds"] = _seconds(history["step"], timeline)
         trials = [Trial("", 0, manifest["status"], {}, metrics, history)]
-    return Study(folder, manifest, [Cell({}, trials)], {"network.npz": ""}, is_sweep=False)
+    return Study(folder, manifest, [Cell({}, trials)], {NETWORK: ""}, is_sweep=False)
 
 
 def _sweep_cells(folder: Path) -> list[Cell]:
-    trials, unfinished = finished_trials(folder), _trials_in(folder / stored.UNFINISHED)
+    trials, unfinished = finished_trials(folder), _trials_in(folder / UNFINISHED)
     listing = read_listing(folder)  # after the trials, as a grid may grow meanwhile
     return grouped({key: cell["labels"] for key, cell in listing.items()}, trials, unfinished)
 
@@ -74,34 +80,20 @@ def grouped(
 
 
 def read_listing(folder: Path) -> dict[str, Any]:
-    try:
-        return dict(json.loads((folder / stored.CELLS).read_bytes()))
-    except FileNotFoundError:
-        raise InputError(f"{folder} was stopped before its sweep began; start it again") from None
-    except (OSError, ValueError, TypeError):
-        raise InputError(f"{folder / stored.CELLS} is damaged") from None
-
-
-def read_manifest(path: Path, newest: int) -> dict[str, Any]:
-    try:
-        manifest = json.loads(path.read_text(encoding="utf-8"))
-        is_newer = manifest["format_version"] > newest
-    except (OSError, ValueError, KeyError, TypeError):
-        raise InputError(f"{path} is damaged, or was not written by dolmpi") from None
-    if is_newer:
-        raise InputError(f"{path.parent} was written by a newer dolmpi; upgrade to read it")
-    return manifest
+    if not (folder / CELLS).exists():
+        raise InputError(f"{folder} was stopped before its sweep began; start it again")
+    return read_json(folder / CELLS)
 
 
 def finished_trials(folder: Path) -> list[Trial]:
-    paths = sorted((folder / stored.TRIALS).glob("*.npz"))
+    paths = sorted((folder / TRIALS).glob("*.npz"))
     return list({trial[:2]: trial for path in paths for trial in _trials_in(path)}.values())
 
 
 def _trials_in(path: Path) -> list[Trial]:
     """Nothing from a file that a power cut left short, so a sweep runs its trials again."""
     try:
-        return stored.load_trials(path)
+        return load_trials(path)
     except UNREADABLE:
         return []
 

@@ -10,6 +10,7 @@ import numpy as np
 from dolmpi.errors import InputError, unknown
 from dolmpi.report.reading import Cell
 from dolmpi.report.trials import Trial
+from dolmpi.wording import counted
 
 AGAINST = {
     "step": "steps",
@@ -175,10 +176,6 @@ def legend(cell: Cell) -> str:
     count = diverged(cell)
     warning = f"{count} of {len(cell.trials)} diverged" if len(cell.trials) > 1 else "diverged"
     return f"{name_of(cell)} ({warning})" if count and cell.labels else name_of(cell)
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
 def extent(cells: int, trials: int) -> str:

@@ -7,9 +7,6 @@ from typing import BinaryIO, NamedTuple
 
 import numpy as np
 
-SWEEP_FORMAT = 1
-CELLS, TRIALS, UNFINISHED = "cells.json", "trials", "unfinished.npz"
-
 Columns = dict[str, np.ndarray]
 
 

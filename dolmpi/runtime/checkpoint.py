@@ -15,10 +15,11 @@ import numpy as np
 from numpy.lib import format as npy
 
 from dolmpi.comm.world import World
-from dolmpi.errors import InputError, listed
+from dolmpi.errors import InputError
 from dolmpi.runtime.identity import refuse_disagreement
 from dolmpi.runtime.run import Run
-from dolmpi.runtime.storage import replacing
+from dolmpi.store.files import replacing
+from dolmpi.wording import listed
 
 _FACTS = "checkpoint.json"
 _SLAB_BYTES = 1 << 24

@@ -9,9 +9,11 @@ from typing import Any, Self
 
 from dolmpi.comm.environment import TERMINAL_WIDTH
 from dolmpi.comm.supervision import is_supervised, tell
+from dolmpi.runtime.kinds import kind_of
 from dolmpi.runtime.result import Result, Status
 from dolmpi.runtime.run import Run
-from dolmpi.runtime.spec import Spec, kind_of
+from dolmpi.runtime.spec import Spec
+from dolmpi.wording import counted
 
 _FIRST_LINE_SECONDS, _LINE_SECONDS = 1.0, 60.0
 
@@ -88,7 +90,7 @@ def describe(spec: Spec, ranks: int) -> list[str]:
         extras.append(f"{algorithm.schedule} schedule")
     sizes = [f"mu_x = {algorithm.mu_x:g}", f"mu_y = {algorithm.mu_y:g}"]
     return [
-        f"{spec.problem.kind}: {spec.network}, on {ranks} rank{'s' * (ranks > 1)}",
+        f"{spec.problem.kind}: {spec.network}, on {counted(ranks, 'rank')}",
         f"{kind_of(algorithm)}: {', '.join(sizes + extras)}",
     ]
 

@@ -1,7 +1,5 @@
 """Writing a run folder. docs/run-folder.md describes the format."""
 
-import csv
-import io
 import json
 import math
 import os
@@ -10,7 +8,7 @@ import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any
 
 import numpy as np
 import tomli_w
@@ -18,19 +16,27 @@ import tomli_w
 from dolmpi.comm.supervision import tell
 from dolmpi.errors import InputError
 from dolmpi.report.page import write_report
-from dolmpi.runtime.manifest import FORMAT_VERSION, MANIFEST, never_began, read_json, read_manifest
 from dolmpi.runtime.result import Result
 from dolmpi.runtime.run import Run
-from dolmpi.runtime.storage import PARTIAL, claim, locked, replacing, warn, write_text
 from dolmpi.runtime.stored_spec import needed_objects, storable
-
-SPEC, NETWORK = "spec.toml", "network.npz"
-HISTORY, SOLUTION, MODEL = "history.csv", "solution.npz", "model.json"
-IDENTITY, CHECKPOINTS, REPORT = "identity.json", "checkpoint", "report.html"
+from dolmpi.store.csvs import csv_line, csv_rows
+from dolmpi.store.files import PARTIAL, Claim, replacing, write_text
+from dolmpi.store.manifest import FORMAT_VERSION, run_manifest, status_of
+from dolmpi.store.names import (
+    CHECKPOINTS,
+    HISTORY,
+    IDENTITY,
+    MODEL,
+    NETWORK,
+    REPORT,
+    RUN_MANIFEST,
+    SOLUTION,
+    SPEC,
+)
+from dolmpi.wording import warn
 
 MOST_SHARE = 0.02  # of a run's time, for each kind of writing that sets its own pace
 _WRITE_SECONDS = 1.0
-_ROWS_AT_ONCE = 10_000
 
 
 class RunFolder:
@@ -38,11 +44,12 @@ class RunFolder:
 
     def __init__(self, path: Path, overwrite: bool, cleanup: ExitStack) -> None:
         """`cleanup` releases the lock."""
-        self.path, self._overwrite, self._cleanup = path, overwrite, cleanup
+        self.path, self._overwrite = path, overwrite
+        self._hold = Claim(path, "run", RUN_MANIFEST, cleanup)
         self.failures: dict[str, str] = {}  # why, by what is not saved
         self.changed_spec: dict[str, Any] | None = None  # what a resume makes of spec.toml
         self._manifest: dict[str, Any] = {}
-        self._is_locked = self._is_complete = False
+        self._is_complete = False
         self._parts_written, self._revision, self._next_write = 0, 0, -math.inf
         with self._refusing():
             self._claim(create=False)
@@ -69,7 +76,7 @@ class RunFolder:
 
     def reopen(self, run: Run, has_ended: bool, damaged: list[Path]) -> None:
         """Go on from the run's present step. What was written after that step is dropped."""
-        self._run, before = run, read_manifest(self.path)
+        self._run, before = run, run_manifest(self.path)
         is_whole = all((self.path / name).exists() for name in (HISTORY, SOLUTION))
         ending = before["status"] in ("finished", "converged"), before.get("steps") == run.step
         self._is_complete = has_ended and is_whole and all(ending)
@@ -86,16 +93,6 @@ class RunFolder:
                 path.replace(path.with_suffix(".damaged"))
             for path in (self.path / CHECKPOINTS).glob(f"*{PARTIAL}"):
                 path.unlink()
-
-    def identity(self) -> dict[str, Any]:
-        return read_json(self.path / IDENTITY)
-
-    def checkpoint(self, step: int) -> Path:
-        return self.path / CHECKPOINTS / f"step-{step:013}.npz"
-
-    def checkpoints(self) -> list[Path]:
-        """The newest first."""
-        return sorted((self.path / CHECKPOINTS).glob(f"step-{'[0-9]' * 13}.npz"), reverse=True)
 
     def update(self, run: Run, seconds: float) -> None:
         """Append new history, at most once a second, so that a run can be watched."""
@@ -156,10 +153,8 @@ class RunFolder:
     def _claim(self, create: bool) -> None:
         """Lock the folder, and refuse one that holds something else."""
         path = self.path
-        if claim(path, "run", MANIFEST, create) and not self._is_locked:
-            self._cleanup.enter_context(locked(path))
-            self._is_locked = True
-        if (path / MANIFEST).exists() and not self._overwrite and not never_began(path):
+        self._hold.take(create)
+        if (path / RUN_MANIFEST).exists() and not self._overwrite and status_of(path) != "starting":
             raise InputError(
                 f"{path} already holds a run; choose another folder, continue it with dolmpi "
                 "resume, or replace it with --overwrite (in Python, overwrite=True)"
@@ -182,13 +177,14 @@ class RunFolder:
             return
         if not self._parts_written or self._revision != history.revision:
             with replacing(path, durable) as file:
-                _write_rows(file, history.columns(), has_header=True)
+                file.write(csv_line(columns := history.columns()))
+                file.writelines(csv_rows(columns))
         else:
             size = path.stat().st_size
             try:
                 with path.open("ab") as file:
                     if len(history.parts) > self._parts_written:
-                        _write_rows(file, history.columns(self._parts_written), has_header=False)
+                        file.writelines(csv_rows(history.columns(self._parts_written)))
                     if durable:
                         file.flush()
                         os.fsync(file.fileno())
@@ -198,17 +194,7 @@ class RunFolder:
         self._parts_written, self._revision = len(history.parts), history.revision
 
     def _write_manifest(self) -> None:
-        write_text(self.path / MANIFEST, json.dumps(self._manifest))
-
-
-def _write_rows(file: BinaryIO, columns: dict[str, np.ndarray], has_header: bool) -> None:
-    for first in range(0, len(columns["step"]), _ROWS_AT_ONCE):
-        writer = csv.writer(text := io.StringIO(), lineterminator="\n")
-        if has_header and not first:
-            writer.writerow(map(csv_text, columns))
-        cells = (column[first : first + _ROWS_AT_ONCE].tolist() for column in columns.values())
-        writer.writerows(zip(*cells, strict=True))
-        file.write(text.getvalue().encode())
+        write_text(self.path / RUN_MANIFEST, json.dumps(self._manifest))
 
 
 def outcome(result: Result) -> dict[str, Any]:
@@ -220,8 +206,3 @@ def outcome(result: Result) -> dict[str, Any]:
         "seconds_per_step": result.seconds_per_step,
         "metrics": metrics,
     }
-
-
-def csv_text(text: str) -> str:
-    """The user's text, marked so that no spreadsheet takes it for a formula."""
-    return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text

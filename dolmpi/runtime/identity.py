@@ -11,9 +11,10 @@ import numpy as np
 
 from dolmpi.comm.world import World
 from dolmpi.engine.machine import FRESH
-from dolmpi.errors import InputError, listed
+from dolmpi.errors import InputError
 from dolmpi.network import Network
 from dolmpi.problems.base import Block
+from dolmpi.wording import listed
 
 if TYPE_CHECKING:
     from dolmpi.runtime.spec import Spec
@@ -161,7 +162,7 @@ def _probe(block: Block) -> list[list[float | None]]:
     points = block.start.copy()
     for rule, columns in zip(block.sets, block.columns(), strict=True):
         points[:, columns] += 0 if rule else 0.01 * (1 + wave[columns])
-    before = {name: rows.copy() for name, rows in block.state().items()}
+    before = block.state()
     readings = np.full((2, len(points), 2), np.nan)
     for reading in readings:
         # If the user's code is at fault, the run's own first step will report it.
@@ -169,7 +170,7 @@ def _probe(block: Block) -> list[list[float | None]]:
             gradients = block.answer(block.query(points, FRESH))
             reading[:, 0] = np.sqrt(np.einsum("ij,ij->i", gradients, gradients, dtype=float))
             reading[:, 1] = np.einsum("ij,j->i", gradients, wave, dtype=float)
-        block.restore({name: rows.copy() for name, rows in before.items()})
+        block.restore(before)
     repeats = np.isfinite(readings[0]) & (readings[0] == readings[1])
     kept = readings[0].astype(object)
     kept[~repeats] = None

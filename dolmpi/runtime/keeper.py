@@ -11,7 +11,9 @@ from dolmpi.runtime import checkpoint, identity
 from dolmpi.runtime.folder import MOST_SHARE, RunFolder
 from dolmpi.runtime.result import Status
 from dolmpi.runtime.run import Run
-from dolmpi.runtime.storage import warn
+from dolmpi.store.manifest import read_json
+from dolmpi.store.names import IDENTITY, checkpoint_at, checkpoints
+from dolmpi.wording import warn
 
 _EVERY_SECONDS = 60.0
 
@@ -36,7 +38,7 @@ class Keeper:
         path, facts = None, None
         damaged: list[Path] = []
         if folder:
-            saved = folder.identity()
+            saved = read_json(folder.path / IDENTITY)
             identity.refuse_change(saved, self._identity, run.spec, folder.path)
             self._identity = saved
             path, facts, damaged = self._last_good(folder)
@@ -77,8 +79,9 @@ class Keeper:
         if folder:
             facts = {"status": status, "tol": run.spec.settings.tol, "seconds": seconds}
             with folder.attempting("the checkpoint"):
-                checkpoint.save(run, folder.checkpoint(run.step), facts | {"run": self._checksum()})
-                for old in folder.checkpoints()[2:]:
+                path = checkpoint_at(folder.path, run.step)
+                checkpoint.save(run, path, facts | {"run": self._checksum()})
+                for old in checkpoints(folder.path)[2:]:
                     old.unlink()
         else:
             checkpoint.save(run, None, {})
@@ -87,7 +90,7 @@ class Keeper:
 
     def _last_good(self, folder: RunFolder) -> tuple[Path | None, Any, list[Path]]:
         damaged: list[Path] = []
-        for path in folder.checkpoints():
+        for path in checkpoints(folder.path):
             try:
                 facts = checkpoint.inspect(path)
             except OSError as error:

@@ -1,6 +1,7 @@
 """The one loop. Ranks step in stretches, and hear from rank 0 only between two of them."""
 
 import dataclasses
+import math
 import os
 import time
 from collections.abc import Callable
@@ -21,9 +22,7 @@ from dolmpi.runtime.result import Progress, Result, Status
 from dolmpi.runtime.run import Run
 from dolmpi.runtime.signals import Listener, listening
 from dolmpi.runtime.spec import Spec
-from dolmpi.runtime.storage import warn
-
-STRETCH_SECONDS = 0.1
+from dolmpi.wording import warn
 
 Callback = Callable[[Progress], object]
 
@@ -106,7 +105,7 @@ class _Loop:
         """With `pauses`, each record ends a stretch."""
         run, keeper = self._run, self._keeper
         world, monitor = run.world, run.monitor
-        stretch, seen = 1, len(monitor.history.parts)
+        seen = len(monitor.history.parts)
         status = None if world.broadcast(seen) else run.look()
         began = time.perf_counter() - self.seconds
         while True:
@@ -122,18 +121,13 @@ class _Loop:
                 self._folder.update(run, time.perf_counter() - began)
             self._display.update()
             is_due = keeper is not None and keeper.is_due()
-            status, stretch, is_due = world.broadcast((status, stretch, is_due))
+            status, run.stretch, is_due = world.broadcast((status, run.stretch, is_due))
             self.seconds = time.perf_counter() - began
             if status:
                 return status
             if keeper and is_due:
                 keeper.save(self.seconds)
-            first, before = run.step, time.perf_counter()
-            status = run.advance(
-                min(stretch, monitor.every - first % monitor.every) if pauses else stretch
-            )
-            elapsed = max(time.perf_counter() - before, 1e-9)
-            stretch = min(max(int(STRETCH_SECONDS * (run.step - first) / elapsed), 1), 32 * stretch)
+            status = run.advance(monitor.every - run.step % monitor.every if pauses else math.inf)
 
     def wind_up(self, status: Status) -> None:
         """Saving comes first, as a job that is told to stop may have little time left."""

@@ -10,9 +10,9 @@ import numpy as np
 
 from dolmpi.data.encoding import Encoding
 from dolmpi.errors import InputError
-from dolmpi.runtime.folder import MODEL, SOLUTION
-from dolmpi.runtime.manifest import read_json, read_manifest
 from dolmpi.runtime.result import Result, Status
+from dolmpi.store.manifest import read_json, run_manifest
+from dolmpi.store.names import MODEL, SOLUTION
 
 
 def predict(run: Result | str | os.PathLike[str], rows: Any) -> dict[str, np.ndarray]:
@@ -61,7 +61,7 @@ def _folder(run: Result | str | os.PathLike[str]) -> Path:
 
 
 def _read(folder: Path) -> tuple[dict[str, Any], np.ndarray]:
-    status = read_manifest(folder).get("status")
+    status = run_manifest(folder).get("status")
     model = read_json(folder / MODEL) if (folder / MODEL).exists() else {}
     if status == Status.DIVERGED:
         raise InputError(f"the run in {folder} diverged, so it has no model to predict with")

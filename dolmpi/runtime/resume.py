@@ -11,15 +11,16 @@ from dolmpi.algorithms import Algorithm
 from dolmpi.comm.world import World, join
 from dolmpi.errors import InputError
 from dolmpi.problems.base import Problem
-from dolmpi.runtime.folder import SPEC, RunFolder
+from dolmpi.runtime.folder import RunFolder
 from dolmpi.runtime.loop import Callback, Outputs, execute
-from dolmpi.runtime.manifest import read_manifest
 from dolmpi.runtime.result import Result
 from dolmpi.runtime.signals import pass_on
 from dolmpi.runtime.solve import check_kind, summarised
-from dolmpi.runtime.spec import Spec, Table
-from dolmpi.runtime.specfile import changed, read_spec
+from dolmpi.runtime.spec import Spec
+from dolmpi.runtime.specfile import Table, changed, read_spec
 from dolmpi.runtime.stored_spec import with_arrays
+from dolmpi.store.manifest import run_manifest
+from dolmpi.store.names import SPEC
 
 _CHOSEN = ("mu_x", "mu_y", "schedule", "horizon")
 _CHOSEN_WITH_STEPS = ("tracking", "exact_diffusion")
@@ -69,7 +70,7 @@ def carry_on(
     with ExitStack() as cleanup:
         folder, table = None, None
         if world.rank == 0:
-            read_manifest(path)  # before the lock, which would leave its file in any folder
+            run_manifest(path)  # before the lock, which would leave its file in any folder
             folder = RunFolder(path, overwrite=True, cleanup=cleanup)
             _check_resumable(path, [name for name, given in objects.items() if given is None])
             texts = {key: _absolute(value) for key, value in changes.items()}
@@ -84,7 +85,7 @@ def carry_on(
 
 
 def _check_resumable(path: Path, absent: list[str]) -> None:
-    manifest = read_manifest(path)
+    manifest = run_manifest(path)
     if manifest["status"] == "starting":
         raise InputError(f"{path} was stopped before its run began; start that run again")
     if manifest["status"] == "diverged":

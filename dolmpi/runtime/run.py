@@ -1,6 +1,8 @@
 """One rank's parts of a run, put together."""
 
 import dataclasses
+import math
+import time
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
@@ -12,6 +14,7 @@ from dolmpi.comm.world import World
 from dolmpi.engine.machine import LONGEST_STRETCH, Machine
 from dolmpi.engine.program import Program
 from dolmpi.errors import InputError
+from dolmpi.network import Network
 from dolmpi.problems.base import Block
 from dolmpi.problems.site import Site
 from dolmpi.runtime import identity, monitor, step_sizes
@@ -19,9 +22,14 @@ from dolmpi.runtime.recorder import Recorder
 from dolmpi.runtime.result import Result, Status
 from dolmpi.runtime.spec import Spec
 
+_STRETCH_SECONDS = 0.1
 
-def prepare(spec: Spec, world: World) -> tuple[Spec, Block]:
-    """Collective: load the problem, and fill in everything that the spec leaves to be chosen."""
+
+def prepare(spec: Spec, world: World) -> tuple[Spec, Block, Network]:
+    """Collective: load the problem, and fill in everything that the spec leaves to be chosen.
+
+    The network is the one that the algorithm combines over.
+    """
     network, settings = spec.network, spec.settings
     if world.size > 1:
         identity.refuse_disagreement(world, identity.spec_facts(spec))
@@ -36,16 +44,16 @@ def prepare(spec: Spec, world: World) -> tuple[Spec, Block]:
     network = spec.algorithm.runs_on(network, block.sets)
     algorithm = step_sizes.complete(spec.algorithm, block, network, settings.steps, settings.tol)
     options = monitor.complete(spec.monitor, block, settings)
-    return dataclasses.replace(spec, algorithm=algorithm, monitor=options), block
+    return dataclasses.replace(spec, algorithm=algorithm, monitor=options), block, network
 
 
 class Run:
     def __init__(self, spec: Spec, world: World, cleanup: ExitStack) -> None:
         """Collective. `cleanup` frees the MPI objects and closes the block."""
         self.world = world
-        self.spec, self.block = spec, block = prepare(spec, world)
+        self.stretch = 1  # steps between two returns to Python
+        self.spec, self.block, self._network = spec, block, network = prepare(spec, world)
         cleanup.callback(block.close)
-        self._network = network = spec.algorithm.runs_on(spec.network, block.sets)
         site, seed = block.site, spec.settings.seed
         self.clock = clock = np.zeros(1, np.int64)
         self.communicator = Communicator(world, network, block.start, clock, seed, cleanup)
@@ -70,18 +78,16 @@ class Run:
         """How many steps are finished."""
         return self.program.steps
 
-    def advance(self, most: int) -> Status | None:
-        """Collective: take up to `most` steps and monitor them. Only rank 0's verdict counts."""
-        first, every, last = self.step, self.monitor.every, self.spec.settings.steps
-        check = min(self.monitor.next_check(first), last)
-        buffer_full = (first // every + self.recorder.capacity) * every
-        stop = int(min(first + most, first + LONGEST_STRETCH, buffer_full, check))
-        algorithm = self.spec.algorithm
-        gap = self._network.spectral_gap if algorithm.schedule == "theorem1" else 1.0
-        self.program.run(algorithm.step_sizes(first, stop, gap))
-        if stop == last and stop % every:
-            self.recorder.record_now(self.program.points())
-        return self._verdict(stop == check) if len(self.recorder) else None
+    def advance(self, most: float = math.inf) -> Status | None:
+        """Collective: take a stretch of up to `most` steps, and monitor them.
+
+        Only rank 0's verdict counts, and ranks must agree on `stretch` before the next one.
+        """
+        first, began = self.step, time.perf_counter()
+        status = self._advance(int(min(most, self.stretch)))
+        pace = (self.step - first) / max(time.perf_counter() - began, 1e-9)
+        self.stretch = min(max(int(_STRETCH_SECONDS * pace), 1), 32 * self.stretch)
+        return status
 
     def look(self) -> Status | None:
         """Collective: record and evaluate the present iterates."""
@@ -131,6 +137,18 @@ class Run:
             iterates=iterates,
             folder=folder,
         )
+
+    def _advance(self, most: int) -> Status | None:
+        first, every, last = self.step, self.monitor.every, self.spec.settings.steps
+        check = min(self.monitor.next_check(first), last)
+        buffer_full = (first // every + self.recorder.capacity) * every
+        stop = int(min(first + most, first + LONGEST_STRETCH, buffer_full, check))
+        algorithm = self.spec.algorithm
+        gap = self._network.spectral_gap if algorithm.schedule == "theorem1" else 1.0
+        self.program.run(algorithm.step_sizes(first, stop, gap))
+        if stop == last and stop % every:
+            self.recorder.record_now(self.program.points())
+        return self._verdict(stop == check) if len(self.recorder) else None
 
     def _verdict(self, is_check: bool) -> Status | None:
         status = self.monitor.take(self.recorder.hand_in(), is_check)

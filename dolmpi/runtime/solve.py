@@ -13,12 +13,12 @@ from dolmpi.network import Network
 from dolmpi.problems.base import Problem
 from dolmpi.runtime.display import summary
 from dolmpi.runtime.loop import Callback, Outputs, execute
-from dolmpi.runtime.manifest import read_manifest
 from dolmpi.runtime.result import Result
 from dolmpi.runtime.signals import pass_on
 from dolmpi.runtime.spec import CheckpointOptions, MonitorOptions, Settings, Spec
 from dolmpi.runtime.specfile import changed, read_spec
 from dolmpi.runtime.stored_spec import with_arrays
+from dolmpi.store.manifest import run_manifest
 
 Folder = str | os.PathLike[str] | None
 
@@ -99,7 +99,7 @@ def summarised(result: Result, world: World, outputs: Outputs) -> Result:
     if world.rank == 0 and (outputs.verbose or (result.signal and result.folder)):
         call = None
         if result.folder:
-            needed = read_manifest(result.folder)["python_objects"]
+            needed = run_manifest(result.folder)["python_objects"]
             words = [repr(str(result.folder)), *(f"{name}={name}" for name in needed)]
             call = f"dolmpi.resume({', '.join(words)})"
         print(summary(result, call), file=sys.stderr)

@@ -2,25 +2,21 @@
 
 import dataclasses
 import difflib
-import importlib.util
-import inspect
-import pkgutil
-import sys
 from collections.abc import Mapping
-from functools import cache
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
-from dolmpi.algorithms import ALGORITHMS, Algorithm
+from dolmpi.algorithms import Algorithm
 from dolmpi.comm.world import World
-from dolmpi.errors import InputError, listed, unknown
+from dolmpi.errors import InputError, unknown
 from dolmpi.network.network import Network, NetworkOptions, family
 from dolmpi.options import Options, option
 from dolmpi.problems import PROBLEMS
 from dolmpi.problems.base import Problem
 from dolmpi.runtime.identity import flattened, refuse_disagreement
-
-Table = dict[str, Any]
+from dolmpi.runtime.kinds import instance, kind_of
+from dolmpi.runtime.specfile import Table, names_users_code
+from dolmpi.wording import listed
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -81,9 +77,9 @@ class Spec:
             for key in difflib.get_close_matches("kind", sections["problem"], n=1):
                 raise unknown("[problem] key", key, ["kind"])
             raise InputError(f"the spec needs [problem] with a kind: {listed(PROBLEMS, 20)}")
-        problem = problem or _instance(Problem, "problem", sections["problem"], folder, from_files)
+        problem = problem or instance("problem", sections["problem"], folder, from_files)
         named = {"kind": "dol", **sections["algorithm"]}
-        algorithm = algorithm or _instance(Algorithm, "algorithm", named, folder, from_files)
+        algorithm = algorithm or instance("algorithm", named, folder, from_files)
         agents = problem.agents() or world.size
         refuse_disagreement(world, flattened(sections["network"], prefix="network."))
         network = _network(sections["network"], folder, agents) if world.rank == 0 else None
@@ -118,12 +114,6 @@ SECTIONS: dict[str, type[Options]] = {
 }
 
 
-def kind_of(algorithm: Algorithm) -> str:
-    """Its name in a spec. A user's subclass does not inherit that."""
-    cls = type(algorithm)
-    return cls.kind if ALGORITHMS.get(getattr(cls, "kind", "")) is cls else cls.__name__
-
-
 def _sections(table: Table) -> dict[str, Table]:
     top = [field.name for field in dataclasses.fields(Settings)]
     for key, value in table.items():
@@ -144,66 +134,9 @@ def _sections(table: Table) -> dict[str, Table]:
     sections = {name: table.get(name, {}) for name in SECTIONS}
     for name, section in sections.items():
         for key in {"steps", "tol", "objective"} & set(section):
-            if ":" not in str(section.get("kind")):
+            if not names_users_code(section):
                 raise InputError(f"{key} belongs at the top of the spec, not in [{name}]")
     return sections
-
-
-def _instance(
-    base: type, section: str, table: Table, folder: Path, from_files: dict[str, Table]
-) -> Any:
-    """The problem or algorithm that a section describes. Its kind may be `FILE.py:NAME`."""
-    keys = dict(table)
-    kind = str(keys.pop("kind"))
-    file, _, name = kind.rpartition(":")
-    if kind.endswith(".py"):
-        raise InputError(f'[{section}] must name something in the file: kind = "{kind}:NAME"')
-    if not file:
-        kinds: Mapping[str, Any] = PROBLEMS if base is Problem else ALGORITHMS
-        found = kinds.get(kind.lower().replace("_", "-"))
-        if found is None:
-            raise unknown(f"{section} kind", kind, kinds)
-        found = pkgutil.resolve_name(found) if isinstance(found, str) else found
-        found.check_keys(keys, section, also=["kind"])
-        return found.from_table(keys, section, folder)
-    path = (folder / file).absolute()
-    if not path.is_file():
-        raise InputError(f"[{section}] names {path}, which does not exist")
-    names = _run_file(path, path.stat().st_mtime_ns)
-    if name not in names:
-        raise unknown(f"name in {file}:", name, (key for key in names if key[0] != "_"))
-    found = names[name]
-    if isinstance(found, type) and issubclass(found, Options):
-        found = found.from_table(keys, section, folder)
-        keys = found.to_table()
-    elif callable(found):
-        try:
-            inspect.signature(found).bind(**keys)
-        except TypeError as error:
-            call = f"{name}{inspect.signature(found)}"
-            raise InputError(f"[{section}] does not suit {call}: {error}") from None
-        found = found(**keys)
-    elif keys:
-        raise InputError(f"[{section}] {name} is ready-made and takes no keys: {listed(keys)}")
-    if not isinstance(found, base):
-        raise InputError(f"{kind} gives {type(found).__name__}, not a dolmpi.{base.__name__}")
-    from_files[section] = {"kind": f"{path}:{name}", **keys}
-    return found
-
-
-@cache
-def _run_file(path: Path, modified: int) -> dict[str, Any]:
-    """Import the user's file as a module, with its own folder on the path as a script has."""
-    sys.path.insert(0, str(path.parent))
-    # numba's cache knows a module by name, so keep the file's own unless another module has it.
-    known = sys.modules.get(path.stem)
-    is_free = known is None or getattr(known, "__file__", None) == str(path)
-    found = importlib.util.spec_from_file_location(path.stem + "_in_spec" * (not is_free), path)
-    if found is None or found.loader is None:
-        raise InputError(f"{path} is not a Python file")
-    module = sys.modules[found.name] = importlib.util.module_from_spec(found)
-    found.loader.exec_module(module)
-    return vars(module)
 
 
 def _network(table: Table, folder: Path, default_agents: int) -> Network:

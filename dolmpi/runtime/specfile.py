@@ -8,8 +8,10 @@ from typing import Any
 
 from dolmpi.errors import InputError
 
+Table = dict[str, Any]
 
-def read_spec(path: Path) -> dict[str, Any]:
+
+def read_spec(path: Path) -> Table:
     try:
         text = path.read_text(encoding="utf-8-sig")
         return _lower_keys(tomllib.loads(text))
@@ -23,7 +25,7 @@ def read_spec(path: Path) -> dict[str, Any]:
         raise InputError(f"{path} is not valid TOML: {error}{hint}") from None
 
 
-def parse_assignments(assignments: Iterable[str]) -> dict[str, Any]:
+def parse_assignments(assignments: Iterable[str]) -> Table:
     """From `section.key=value` texts. A value is read as TOML if it can be, and else as text."""
     changes = {}
     for assignment in assignments:
@@ -37,7 +39,7 @@ def parse_assignments(assignments: Iterable[str]) -> dict[str, Any]:
     return changes
 
 
-def changed(table: dict[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
+def changed(table: Table, changes: Mapping[str, Any]) -> Table:
     """A copy of the table with each dotted key set."""
     table = copy.deepcopy(table)
     for dotted, value in changes.items():
@@ -47,17 +49,18 @@ def changed(table: dict[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]
             inner = inner.setdefault(section.lower(), {})
             if not isinstance(inner, dict):
                 raise InputError(f"cannot set {dotted}: {section} is not a section")
-        inner[key if _is_users(inner) and key.lower() != "kind" else key.lower()] = value
+        inner[key if names_users_code(inner) and key.lower() != "kind" else key.lower()] = value
     return table
 
 
-def _is_users(section: dict[str, Any]) -> bool:
+def names_users_code(section: Mapping[str, Any]) -> bool:
+    """Whether its kind is `FILE.py:NAME`. Its keys are then the user's, in their letter case."""
     return ":" in str(section.get("kind"))
 
 
-def _lower_keys(table: dict[str, Any]) -> dict[str, Any]:
+def _lower_keys(table: Table) -> Table:
     """Keys mean the same in any letter case, except those passed on to the user's own code."""
-    if _is_users(table):
+    if names_users_code(table):
         return table
     lowered = {}
     for key, value in table.items():

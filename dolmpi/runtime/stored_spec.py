@@ -8,8 +8,10 @@ import numpy as np
 from dolmpi.algorithms import ALGORITHMS
 from dolmpi.errors import InputError
 from dolmpi.problems import PROBLEMS
-from dolmpi.runtime.spec import Spec, Table, kind_of
-from dolmpi.runtime.storage import replacing
+from dolmpi.runtime.kinds import kind_of
+from dolmpi.runtime.spec import Spec
+from dolmpi.runtime.specfile import Table
+from dolmpi.store.files import replacing
 
 _INLINE_ENTRIES = 1000  # a larger array gets a file of its own
 

@@ -9,8 +9,7 @@ from typing import Any
 from dolmpi.comm.world import World, join
 from dolmpi.errors import InputError
 from dolmpi.options import Options, option
-from dolmpi.report import SWEEP_MANIFEST, reading
-from dolmpi.report.trials import SWEEP_FORMAT
+from dolmpi.report import reading
 from dolmpi.runtime.loop import Outputs
 from dolmpi.runtime.signals import pass_on
 from dolmpi.runtime.specfile import read_spec
@@ -18,8 +17,7 @@ from dolmpi.runtime.sweeping.cells import Cell, build_cells
 from dolmpi.runtime.sweeping.conductor import conduct
 from dolmpi.runtime.sweeping.grid import Point, dotted_axes, points
 from dolmpi.runtime.sweeping.result import SweepResult
-
-__all__ = ["SweepResult", "is_sweep", "plan", "saved_plan", "sweep"]
+from dolmpi.store.manifest import sweep_manifest
 
 Source = str | os.PathLike[str] | Mapping[str, Any]
 
@@ -85,15 +83,11 @@ def plan(
     return build_cells(points(table, grid, changes), folder, world.size), trials
 
 
-def is_sweep(folder: Path) -> bool:
-    return (folder / SWEEP_MANIFEST).is_file()
-
-
 def saved_plan(folder: Path, trials: int | None, world: World) -> tuple[list[Cell], int]:
     """Collective: the plan of the sweep in `folder`, which only rank 0 need see."""
     saved = None
     if world.rank == 0:
-        manifest = reading.read_manifest(folder / SWEEP_MANIFEST, SWEEP_FORMAT)
+        manifest = sweep_manifest(folder)
         if manifest["needs_python"]:
             raise InputError(f"{folder} has objects from Python; run its script again to go on")
         listing = reading.read_listing(folder).values()

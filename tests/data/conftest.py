@@ -7,7 +7,8 @@ import pandas as pd
 import pytest
 
 from dolmpi.comm.world import World
-from dolmpi.data.dataset import TableOptions, load
+from dolmpi.data.dataset import load
+from dolmpi.data.options import TableOptions
 
 
 class ThreadWorld(World):

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from dolmpi.data.dataset import count_files
+from dolmpi.data.agent_files import count_files
 from dolmpi.data.encoding import as_matrix
 from dolmpi.errors import InputError
 

@@ -26,7 +26,7 @@ def test_parameters_view_the_engines_buffers_and_then_own_their_memory():
         return layer(batch).square().mean()
 
     solve(alone(layer, loss), every=8, callback=lambda at: at.step or addresses.clear())
-    assert len(set(addresses[: 8 * 3 * 2])) == 3 * 3  # the agents' rows of a ring of buffers
+    assert len(set(addresses[: 8 * 3 * 2])) == 3 * 2  # the agents' rows of a ring of buffers
     assert layer.weight.data_ptr() == own and layer.weight.grad is grad and layer.bias.grad is None
 
 

@@ -14,7 +14,8 @@ from hypothesis import strategies as st
 from jobs import assert_same_run, checkpoints, manifest, saved_step
 
 import dolmpi as dm
-from dolmpi.runtime import checkpoint, storage
+from dolmpi.runtime import checkpoint
+from dolmpi.store import files
 
 QUIET = {"verbose": False}
 RING = dm.Network("ring", agents=4)
@@ -166,14 +167,14 @@ def test_two_jobs_cannot_write_one_folder(tmp_path, monkeypatch):
         with pytest.raises(dm.InputError, match="another job"):
             solve(tmp_path, overwrite=True)
 
-    monkeypatch.setattr(storage, "_LOCK_SECONDS", 0)
+    monkeypatch.setattr(files, "_LOCK_SECONDS", 0)
     assert solve(tmp_path, 10, callback=intrude).status == "finished"
     assert saved_step(tmp_path) == 10
 
 
 @pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
 def test_a_forked_worker_does_not_keep_the_lock(tmp_path):
-    with storage.locked(tmp_path):
+    with files.locked(tmp_path):
         if not (worker := os.fork()):
             time.sleep(60)
             os._exit(0)

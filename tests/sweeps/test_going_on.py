@@ -15,8 +15,8 @@ from launching import DOLMPI, dolmpi, launch, mpirun, outcome
 
 import dolmpi as dm
 from dolmpi.cli.sweep import resume
-from dolmpi.runtime import storage
 from dolmpi.runtime.sweeping import crew
+from dolmpi.store import files
 
 STEP = "algorithm.mu_x"
 
@@ -88,9 +88,9 @@ def test_changed_code_is_refused(game):
 
 
 def test_a_folder_has_one_writer_and_one_purpose(game, monkeypatch):
-    monkeypatch.setattr(storage, "_LOCK_SECONDS", 0)
+    monkeypatch.setattr(files, "_LOCK_SECONDS", 0)
     dm.sweep(game, out="out")
-    with storage.locked(Path("out")), pytest.raises(dm.InputError, match="another job"):
+    with files.locked(Path("out")), pytest.raises(dm.InputError, match="another job"):
         dm.sweep(game, out="out", overwrite=True)
     with pytest.raises(dm.InputError, match=r"holds a sweep.*dolmpi resume out"):
         dm.resume("out")

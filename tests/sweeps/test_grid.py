@@ -161,7 +161,7 @@ def test_values_as_typed(text, values):
         ({STEP: [0.1]}, {"changes": {STEP: 0.2}}, "both set and in the grid"),
         ({STEP: [0.1]}, {"trials": 0}, "trials must be at least 1"),
         ({STEP: [0.1]}, {"trials": 10**7}, "the limit is 1,000,000"),
-        ({"steps": [10**7]}, {"trials": 10**4}, "raise monitor.every"),
+        ({"steps": [10**7]}, {"trials": 10**5}, "raise monitor.every"),
         ({"seed": range(10**12)}, {}, "limit is 10,000"),
         ({"seed": range(101), "steps": range(100)}, {}, "10,100 cells"),
         ({"seed": [0, 1]}, {"trials": 2}, "consecutive seeds"),

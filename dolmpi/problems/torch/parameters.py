@@ -8,7 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from dolmpi.errors import InputError, listed
+from dolmpi.errors import InputError
+from dolmpi.wording import listed
 
 PLAYERS = "minimiser", "maximiser"
 

@@ -1,6 +1,7 @@
 """One trial as a single run in this process, which can pause between any two stretches."""
 
 import dataclasses
+import math
 import tempfile
 import time
 from collections.abc import Iterator
@@ -17,7 +18,6 @@ from dolmpi.problems.base import Block, Problem
 from dolmpi.problems.site import Site
 from dolmpi.report.trials import Trial
 from dolmpi.runtime import checkpoint
-from dolmpi.runtime.loop import STRETCH_SECONDS
 from dolmpi.runtime.result import Status
 from dolmpi.runtime.run import Run
 from dolmpi.runtime.sweeping.cells import Cell
@@ -26,13 +26,13 @@ from dolmpi.runtime.sweeping.cells import Cell
 class Shelf:
     """Stands in for a problem, and keeps the last table that it loaded for the next cell.
 
-    The user's own problems are built afresh, as they may hold state that `restore` cannot reset.
+    The user's own problems are built afresh, as a trial may leave state in them.
     """
 
     def __init__(self) -> None:
         self.problem: Problem
         self._key: tuple[Any, ...] = ()
-        self._kept: tuple[Block, dict[str, np.ndarray]] | None = None
+        self._kept: Block | None = None
 
     def build(self, site: Site) -> Block:
         problem = self.problem
@@ -41,11 +41,8 @@ class Shelf:
         key = id(problem), site.seed, site.objective, site.perron.tobytes()
         if key != self._key or not self._kept:
             self._kept = None  # before the next is loaded
-            block = problem.build(site)
-            self._key, self._kept = key, (block, _copied(block.state()))
-        block, fresh = self._kept
-        block.restore(_copied(fresh))
-        return block
+            self._key, self._kept = key, problem.build(site)
+        return self._kept
 
 
 class Attempt:
@@ -57,20 +54,18 @@ class Attempt:
         spec = dataclasses.replace(spec, settings=settings, problem=shelf)  # type: ignore[arg-type]
         self._cleanup = ExitStack()
         self.run = run = Run(spec, World(), self._cleanup)
-        self.stretch, self.saved_at = 1, time.monotonic()
+        self.saved_at = time.monotonic()
         self._timeline: list[Any] = [(0, 0.0)]
         self.status: Status | None = None
         if not (saved and self._restore(saved)):
             self.status = run.look()
 
-    def advance(self, most_seconds: float = STRETCH_SECONDS) -> None:
+    def advance(self, most: float = math.inf) -> None:
         """Take one stretch of steps."""
-        run, first, began = self.run, self.run.step, time.perf_counter()
+        run, began = self.run, time.perf_counter()
         with stepping(run.clock, run.communicator.waited):
-            self.status = run.advance(self.stretch)
-        elapsed = max(time.perf_counter() - began, 1e-9)
-        fitting = int(most_seconds * (run.step - first) / elapsed)
-        self.stretch = min(max(fitting, 1), 32 * self.stretch)
+            self.status = run.advance(most)
+        elapsed = time.perf_counter() - began
         timeline, seconds = self._timeline, self._timeline[-1][1] + elapsed
         if len(timeline) > 2 and seconds < 1.02 * timeline[-2][1]:
             timeline.pop()
@@ -113,7 +108,3 @@ class Attempt:
 def _scratch_file() -> Iterator[Path]:
     with tempfile.TemporaryDirectory(prefix="dolmpi-") as folder:
         yield Path(folder) / "trial.npz"
-
-
-def _copied(state: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
-    return {name: rows.copy() for name, rows in state.items()}

@@ -12,7 +12,8 @@ import numpy as np
 
 from dolmpi.comm.world import World
 from dolmpi.errors import InputError
-from dolmpi.runtime.spec import Spec, Table
+from dolmpi.runtime.spec import Spec
+from dolmpi.runtime.specfile import Table
 from dolmpi.runtime.sweeping.grid import PARTS, Point
 
 _STAND_INS: Table = {"problem": {"kind": "bilinear"}, "algorithm": {}, "network": {"agents": 1}}

@@ -11,7 +11,7 @@ from dolmpi.comm.supervision import tell
 from dolmpi.comm.world import World
 from dolmpi.errors import InputError
 from dolmpi.report import reading
-from dolmpi.report.summary import counted, extent
+from dolmpi.report.summary import extent
 from dolmpi.report.trials import Trial
 from dolmpi.runtime.loop import Outputs
 from dolmpi.runtime.result import Status
@@ -23,6 +23,7 @@ from dolmpi.runtime.sweeping.crew import Hand, Job, Shift, Worker
 from dolmpi.runtime.sweeping.folder import SweepFolder
 from dolmpi.runtime.sweeping.rehearsal import Rehearsal, rehearse_all
 from dolmpi.runtime.sweeping.result import SweepResult
+from dolmpi.wording import counted
 
 MOST_TRIALS, MOST_RECORDS = 1_000_000, 100_000_000  # over all cells
 _PUBLISH_SECONDS, _LINE_SECONDS = 10.0, 60.0

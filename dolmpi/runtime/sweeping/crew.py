@@ -49,7 +49,7 @@ class Worker:
             if attempt.status:
                 finished.append(attempt.outcome())
                 if attempt.status != "diverged":
-                    self._stretches[attempt.cell.key] = attempt.stretch
+                    self._stretches[attempt.cell.key] = attempt.run.stretch
                 attempt.release()
                 self._attempt = None
             if time.monotonic() - began >= seconds:
@@ -69,7 +69,7 @@ class Worker:
             (key, trial), saved = dealt
             with naming(self._cells[key].labels):
                 self._attempt = Attempt(self._cells[key], trial, self._shelf, saved)
-            self._attempt.stretch = self._stretches.get(key, 1)
+            self._attempt.run.stretch = self._stretches.get(key, 1)
         return self._attempt
 
 

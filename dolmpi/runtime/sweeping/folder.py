@@ -11,24 +11,27 @@ from typing import Any
 import tomli_w
 
 from dolmpi.errors import InputError
-from dolmpi.report import SWEEP_MANIFEST, reading
-from dolmpi.report.page import PAGE, write_page
-from dolmpi.report.trials import (
-    CELLS,
-    SWEEP_FORMAT,
-    TRIALS,
-    UNFINISHED,
-    Trial,
-    save_trials,
-)
-from dolmpi.runtime.folder import CHECKPOINTS, SPEC
-from dolmpi.runtime.storage import claim, locked, replacing, write_text
+from dolmpi.report import reading
+from dolmpi.report.page import write_page
+from dolmpi.report.trials import Trial, save_trials
 from dolmpi.runtime.sweeping import tables
 from dolmpi.runtime.sweeping.cells import Cell, title
 from dolmpi.runtime.sweeping.crew import Job, Shift
 from dolmpi.runtime.sweeping.rehearsal import Rehearsal, change
+from dolmpi.store.files import Claim, replacing, write_text
+from dolmpi.store.manifest import FORMAT_VERSION, sweep_manifest
+from dolmpi.store.names import (
+    CELLS,
+    CHECKPOINTS,
+    HISTORIES,
+    REPORT,
+    RESULTS,
+    SPEC,
+    SWEEP_MANIFEST,
+    TRIALS,
+    UNFINISHED,
+)
 
-RESULTS, HISTORIES = "results.csv", "histories.csv"
 _MOST_NETWORKS = 6
 
 
@@ -37,12 +40,12 @@ class SweepFolder:
 
     def __init__(self, path: Path, overwrite: bool, cleanup: ExitStack) -> None:
         """`cleanup` releases the lock."""
-        self.path, self._overwrite, self._cleanup = path, overwrite, cleanup
+        self.path, self._overwrite = path, overwrite
         self.manifest: dict[str, Any] = {}
-        self._is_locked = False
+        self._claim = Claim(path, "sweep", SWEEP_MANIFEST, cleanup)
         self._unfinished: dict[Job, Trial] = {}
         with self._writing():
-            self._claim(create=False)
+            self._claim.take(create=False)
 
     def begin(
         self, cells: Sequence[Cell], rehearsals: Sequence[Rehearsal], trials: int
@@ -50,14 +53,14 @@ class SweepFolder:
         """Gives the trials that earlier jobs finished. The sweep may have grown since then."""
         path = self.path
         with self._writing():
-            self._claim(create=True)
+            self._claim.take(create=True)
             if not self._overwrite and (path / CELLS).exists():
-                self.manifest = reading.read_manifest(path / SWEEP_MANIFEST, SWEEP_FORMAT)
+                self.manifest = sweep_manifest(path)
                 self._refuse_changes(cells, rehearsals)
             else:
                 self._clear()
             self.manifest |= {
-                "format_version": SWEEP_FORMAT,
+                "format_version": FORMAT_VERSION,
                 "trials": max(trials, self.manifest.get("trials", 0)),
                 "needs_python": any(cell.needs_python for cell in cells),
                 "notes": [*dict.fromkeys(note for own in rehearsals for note in own.notes)][:40],
@@ -119,14 +122,8 @@ class SweepFolder:
         cells = reading.grouped(labels, finished, self._unfinished.values())
         write_page(reading.Study(self.path, self.manifest, cells, self.manifest["networks"], True))
 
-    def _claim(self, create: bool) -> None:
-        path = self.path
-        if claim(path, "sweep", SWEEP_MANIFEST, create) and not self._is_locked:
-            self._cleanup.enter_context(locked(path))
-            self._is_locked = True
-
     def _clear(self) -> None:
-        for name in (CELLS, RESULTS, UNFINISHED, PAGE):
+        for name in (CELLS, RESULTS, UNFINISHED, REPORT):
             (self.path / name).unlink(missing_ok=True)
         for name in (TRIALS, CHECKPOINTS):
             if (self.path / name).exists():

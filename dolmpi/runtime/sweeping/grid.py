@@ -13,12 +13,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dolmpi.algorithms import Algorithm
-from dolmpi.errors import InputError, listed
+from dolmpi.errors import InputError
 from dolmpi.network.network import Network, NetworkOptions
 from dolmpi.options import Options
 from dolmpi.problems.base import Problem
-from dolmpi.runtime.spec import Table, kind_of
-from dolmpi.runtime.specfile import parse_assignments
+from dolmpi.runtime.kinds import kind_of
+from dolmpi.runtime.specfile import Table, names_users_code, parse_assignments
+from dolmpi.wording import listed
 
 MOST_CELLS = 10_000
 PARTS = {"problem": Problem, "algorithm": Algorithm, "network": Network}
@@ -114,7 +115,7 @@ def _choices(axis: str, values: Any, set_elsewhere: set[str]) -> list[Point]:
     for label, value in named:
         value = value.item() if isinstance(value, np.generic) else value
         if axis in PARTS and isinstance(value, Mapping):
-            is_users = ":" in str(value.get("kind"))  # whose keys keep their letter case
+            is_users = names_users_code(value)
             value = {key if is_users else key.lower(): item for key, item in value.items()}
             # A problem's label is the column that it predicts.
             given = value.pop("name" if axis == "problem" else "label", None)

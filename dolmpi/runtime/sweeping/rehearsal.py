@@ -53,7 +53,7 @@ def rehearse(cell: Cell, shelf: Shelf) -> Rehearsal:
     attempt = Attempt(cell, 0, shelf)
     run, settings = attempt.run, cell.spec.settings
     while not attempt.status and run.step < _STEPS:
-        attempt.advance(most_seconds=0)
+        attempt.advance(most=1)
     for name in set(run.monitor.history.latest) & {*OWN_COLUMNS, *cell.labels}:
         raise InputError(f"a sweep's tables have their own column {name!r}; rename that metric")
     known = identity.identify(cell.spec, run.block)

@@ -1,8 +1,7 @@
 """A sweep's results as tidy tables."""
 
-import csv
 import io
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,8 +10,8 @@ import numpy as np
 from dolmpi.comm.communicator import COSTS
 from dolmpi.report import summary
 from dolmpi.report.reading import Cell
-from dolmpi.runtime.folder import csv_text
-from dolmpi.runtime.storage import replacing
+from dolmpi.store.csvs import csv_line
+from dolmpi.store.files import replacing
 
 Row = dict[str, Any]
 
@@ -63,8 +62,8 @@ def history_parts(cells: Sequence[Cell]) -> Iterator[tuple[Row, dict[str, np.nda
 def write_results(path: Path, cells: Sequence[Cell]) -> None:
     rows = result_rows(cells)
     with replacing(path, durable=False) as file:
-        file.write(_csv_line(rows[0] if rows else OWN_COLUMNS))
-        file.writelines(_csv_line(row.values()) for row in rows)
+        file.write(csv_line(rows[0] if rows else OWN_COLUMNS))
+        file.writelines(csv_line(row.values()) for row in rows)
 
 
 def write_histories(path: Path, cells: Sequence[Cell]) -> None:
@@ -75,14 +74,14 @@ def write_histories(path: Path, cells: Sequence[Cell]) -> None:
     with replacing(path, durable=False) as file:
         for labels, columns in history_parts(cells):
             if not file.tell():
-                file.write(_csv_line(labels | columns))
+                file.write(csv_line(labels | columns))
             arrays = [  # pa.array would import pandas
                 pa.Array.from_buffers(
                     pa.from_numpy_dtype(own.dtype), len(own), [None, pa.py_buffer(own)]
                 )
                 for own in columns.values()
             ]
-            start = _csv_line(labels.values())[:-1] + b","
+            start = csv_line(labels.values())[:-1] + b","
             for batch in pa.Table.from_arrays(arrays, list(columns)).to_batches(100_000):
                 write_csv(batch, text := io.BytesIO(), WriteOptions(include_header=False))
                 file.write(start + start.join(text.getvalue().splitlines(keepends=True)))
@@ -93,9 +92,3 @@ def _labelled(cells: Sequence[Cell]) -> Iterator[tuple[Cell, Row]]:
     for place, cell in enumerate(cells):
         labels = {_RENAMED_AXES.get(axis, axis): cell.labels.get(axis) for axis in axes}
         yield cell, {"cell": place} | labels
-
-
-def _csv_line(values: Iterable[Any]) -> bytes:
-    cells = (csv_text(value) if isinstance(value, str) else value for value in values)
-    csv.writer(text := io.StringIO()).writerow(cells)
-    return text.getvalue().removesuffix("\r\n").encode(errors="replace") + b"\n"

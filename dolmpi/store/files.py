@@ -3,14 +3,14 @@
 import fcntl
 import os
 import socket
-import sys
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
 from dolmpi.errors import InputError
+from dolmpi.wording import warn
 
 LOCK, PARTIAL = ".lock", ".partial"
 _LOCK_SECONDS = 2.0  # a job that was just killed may take a moment to go
@@ -43,6 +43,29 @@ def write_text(path: Path, text: str, durable: bool = True) -> None:
         file.write(text.encode())
 
 
+class Claim:
+    """One job's hold on the folder of `what`, which its `manifest` marks."""
+
+    def __init__(self, folder: Path, what: str, manifest: str, cleanup: ExitStack) -> None:
+        """`cleanup` lets go."""
+        self._folder, self._what, self._manifest, self._cleanup = folder, what, manifest, cleanup
+        self._is_held = False
+
+    def take(self, create: bool) -> None:
+        """Lock the folder, if it has files or is to be created. Refuses one in other use."""
+        folder, what = self._folder, self._what
+        if folder.exists() and not folder.is_dir():
+            raise InputError(f"{folder} is a file, so it cannot be the {what} folder")
+        if create:
+            folder.mkdir(parents=True, exist_ok=True)
+        names = {each.name for each in folder.glob("*")} - {LOCK, self._manifest + PARTIAL}
+        if names and self._manifest not in names:
+            raise InputError(f"{folder} holds files that are not a {what}'s; choose another folder")
+        if (names or create) and not self._is_held:
+            self._cleanup.enter_context(locked(folder))
+            self._is_held = True
+
+
 @contextmanager
 def locked(folder: Path) -> Iterator[None]:
     """Keep other jobs out of an existing folder. The kernel lets go when this process ends."""
@@ -60,18 +83,6 @@ def locked(folder: Path) -> Iterator[None]:
                 file.truncate(0)
 
 
-def claim(folder: Path, what: str, manifest: str, create: bool) -> bool:
-    """Whether there is a folder to lock. Refuses one that holds something other than `what`."""
-    if folder.exists() and not folder.is_dir():
-        raise InputError(f"{folder} is a file, so it cannot be the {what} folder")
-    if create:
-        folder.mkdir(parents=True, exist_ok=True)
-    names = {each.name for each in folder.glob("*")} - {LOCK, manifest + PARTIAL}
-    if names and manifest not in names:
-        raise InputError(f"{folder} holds files that are not a {what}'s; choose another folder")
-    return bool(names) or create
-
-
 def _acquire(file: BinaryIO, folder: Path) -> None:
     deadline = time.monotonic() + _LOCK_SECONDS
     while True:
@@ -85,11 +96,6 @@ def _acquire(file: BinaryIO, folder: Path) -> None:
             time.sleep(0.05)
         except OSError as error:
             return warn(f"cannot lock {folder} ({error.strerror}); start no second job on it")
-
-
-def warn(message: str) -> None:
-    with suppress(OSError):  # the log may be on the disk that is full
-        print(f"dolmpi: {message}", file=sys.stderr, flush=True)
 
 
 def _drop_inherited_locks() -> None:

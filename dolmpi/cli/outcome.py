@@ -1,0 +1,40 @@
+"""What `run` and `resume` share: working on all ranks, and telling how it ended."""
+
+import json
+import sys
+from collections.abc import Callable
+from contextlib import redirect_stdout
+from typing import TYPE_CHECKING
+
+from dolmpi.cli.launcher import resume_command
+from dolmpi.comm.failure import CRASHED, DIVERGED, INTERRUPTED
+from dolmpi.comm.supervision import tell
+from dolmpi.comm.world import World, join
+from dolmpi.runtime.signals import listening
+
+if TYPE_CHECKING:
+    from dolmpi.runtime.result import Result
+
+EXIT_CODES = {"converged": 0, "finished": 0, "diverged": DIVERGED, "interrupted": INTERRUPTED}
+
+
+def conduct(work: Callable[[World], "Result"], as_json: bool) -> int:
+    """Do the work on all ranks, heeding stop signals from the start, and give its exit code."""
+    with listening(), join() as world:
+        with redirect_stdout(sys.stderr if as_json else sys.stdout):  # the user's code may print
+            result = work(world)
+        code = CRASHED if result.unsaved else EXIT_CODES[result.status]
+        if world.rank == 0:
+            _print_outcome(result, as_json, world.size)
+            tell("exit", code)
+    return code
+
+
+def _print_outcome(result: "Result", as_json: bool, ranks: int) -> None:
+    from dolmpi.runtime.display import summary
+    from dolmpi.runtime.folder import outcome
+
+    text = summary(result, resume_command(result.folder, ranks) if result.folder else None)
+    print(text, file=sys.stderr if as_json else sys.stdout, flush=True)
+    if as_json:
+        print(json.dumps(outcome(result) | {"folder": str(result.folder)}), flush=True)

@@ -1,0 +1,49 @@
+"""Finding before a job is queued what it would otherwise find after the wait."""
+
+import os
+from pathlib import Path
+
+from dolmpi.comm.world import World
+from dolmpi.errors import InputError
+from dolmpi.runtime.specfile import parse_assignments, read_spec
+from dolmpi.store.manifest import run_manifest
+from dolmpi.store.names import SPEC
+
+MOST_BYTES_READ = 100_000_000  # larger data is not for a login node to read
+
+
+def check_run(folder: Path, assignments: list[str], tasks: int) -> None:
+    run_manifest(folder)
+    parse_assignments(assignments)
+    _check_ranks(tasks, read_spec(folder / SPEC)["network"].get("agents", tasks))
+
+
+def check_folder(out: Path) -> None:
+    if out.exists() and (out.is_file() or any(out.iterdir())):
+        raise InputError(f"{out} is in use; choose another --out, or submit a run to continue it")
+    nearest = next(folder for folder in (out, *out.parents) if folder.exists())
+    if not nearest.is_dir() or not os.access(nearest, os.W_OK):
+        raise InputError(f"cannot write the run folder in {nearest}")
+
+
+def check_spec(path: Path, assignments: list[str], tasks: int) -> None:
+    from dolmpi.problems.site import Site
+    from dolmpi.runtime.solve import load_spec
+
+    as_queued = World()
+    as_queued.size = tasks  # the default number of agents
+    spec = load_spec(path, parse_assignments(assignments), as_queued)
+    _check_ranks(tasks, spec.network.agents)
+    files = [value for value in vars(spec.problem).values() if isinstance(value, Path)]
+    common = [file for file in files if "{agent}" not in str(file)]  # others may be on the nodes
+    for file in common:
+        if not file.exists():
+            raise InputError(f"the spec names {file}, which does not exist")
+    if files and files == common and sum(f.stat().st_size for f in files) <= MOST_BYTES_READ:
+        settings = spec.settings
+        spec.problem.build(Site(World(), spec.network.perron, settings.objective, settings.seed))
+
+
+def _check_ranks(tasks: int, agents: int) -> None:
+    if tasks > agents:
+        raise InputError(f"there are more ranks ({tasks}) than agents ({agents}); lower -n")
