@@ -6,6 +6,8 @@ from pathlib import Path
 
 from harness import DOLMPI, in_turn, installed, is_quick, measure, print_table, python
 
+from dolmpi.cli.launcher import find_launcher
+
 GAME = [[0, -1, 2], [1, 0, -1], [-2, 1, 0]]
 
 
@@ -15,29 +17,23 @@ def main():
         spec, game = Path(name, "spec.toml"), Path(name, "game.csv")
         spec.write_text('steps = 10\n[problem]\nkind = "bilinear"\n[algorithm]\nmu_x = 0.1\n')
         game.write_text("\n".join(",".join(map(str, row)) for row in GAME))
-        run = [*DOLMPI, "run", spec, "--out", Path(name, "run"), "--overwrite", "-n"]
-        measure([*run, 2])
-        nashpy = f"import nashpy, numpy; print(nashpy.Game(numpy.array({GAME})).linear_program())"
+        run = [*DOLMPI, "run", spec, "--out", Path(name, "run"), "--overwrite"]
+        measure([*run, "-n", 2])
+        loop = "the hand-written loop", python(10, "plain_dol.py", "bilinear", "--steps", 10)
+        numpy = "importing numpy", [sys.executable, "-c", "import numpy"]
+        script = f"import nashpy, numpy; print(nashpy.Game(numpy.array({GAME})).linear_program())"
+        nashpy = "a Nashpy script", [sys.executable, "-c", script]
         pairs = [
-            (
-                "run -n 10",
-                [*run, 10],
-                "the hand-written loop",
-                python(10, "plain_dol.py", "bilinear", "--steps", 10),
-            ),
-            (
-                "--help",
-                [*DOLMPI, "--help"],
-                "importing numpy",
-                [sys.executable, "-c", "import numpy"],
-            ),
-            ("game", [*DOLMPI, "game", game], "a Nashpy script", [sys.executable, "-c", nashpy]),
+            ("dolmpi run -n 10", [*run, "-n", 10], *loop),
+            ("mpirun -n 10 dolmpi run", [find_launcher(), "-n", 10, *run], *loop),
+            ("dolmpi --help", [*DOLMPI, "--help"], *numpy),
+            *[("dolmpi game", [*DOLMPI, "game", game], *nashpy)] * installed("nashpy"),
         ]
-        for words, command, yardstick, other in pairs[: 2 + installed("nashpy")]:
+        for words, command, yardstick, other in pairs:
             found = in_turn({"ours": command, "theirs": other}, repeats)
             ours, theirs = (run["seconds"] for run in found.values())
             times = {"s": ours, "yardstick": yardstick, "its s": theirs, "ratio": ours / theirs}
-            rows.append({"command": f"`dolmpi {words}`"} | times)
+            rows.append({"command": f"`{words}`"} | times)
     print_table(rows)
 
 

@@ -23,6 +23,9 @@ _PERMISSIONS = {
     "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
     "SLURM_OVERLAP": "1",  # in an srun shell, MPICH starts a step beside the shell's own
 }
+# Open MPI sleeps for a second while it probes for a fabric, which one machine has no use for.
+_ONE_MACHINE = {"OMPI_MCA_btl": "self,vader,tcp"}
+_ALLOCATIONS = {"SLURM_JOB_ID", "PBS_JOBID", "LSB_JOBID", "PE_HOSTFILE", "FLUX_URI"}
 
 
 def find_launcher() -> str:
@@ -65,7 +68,8 @@ def launch(ranks: int, words: list[str]) -> int:
     add_restarts(parser)
     add_json(parser)
     flags = parser.parse_known_args(words if saves else ["--restarts=0"])[0]
-    supervisor, restarts = Supervisor(launch_environment(), saves), 0
+    defaults = {} if _ALLOCATIONS & set(os.environ) else _ONE_MACHINE
+    supervisor, restarts = Supervisor(defaults | launch_environment(), saves), 0
     while True:
         code = supervisor.run([*prefix, *words])
         if not supervisor.was_killed:
