@@ -10,7 +10,7 @@ from dolmpi.data.shard import Shard
 from dolmpi.engine.draws import uniform
 from dolmpi.engine.machine import EXACT, Query, sample_key
 
-_PREFETCHED_ROWS = 128
+PREFETCHED_ROWS = 128
 
 
 class Batch(NamedTuple):
@@ -31,19 +31,23 @@ def draw_batch(query: Query, shard: Shard, agent: int, player: int, size: int) -
     batch = Batch(
         rows if is_whole else size, first, rows, is_whole, sample_key(query, agent, player)
     )
-    # Drawn rows are rarely in cache. Asking for them all at once overlaps the waits.
-    features, ahead = shard.features, 0 if is_whole else min(size, _PREFETCHED_ROWS)
-    for place in range(ahead):
-        row = batch_row(batch, place)
-        start, last = features.starts[row], features.starts[row + 1] - 1
-        prefetch(shard.target, row)
-        prefetch(features.values, start)
-        prefetch(features.values, (start + last) // 2)
-        prefetch(features.values, last)
-        if len(features.columns):
-            prefetch(features.columns, start)
-            prefetch(features.columns, last)
+    for place in range(0 if is_whole else min(size, PREFETCHED_ROWS)):
+        prefetch_row(shard, batch_row(batch, place))
     return batch
+
+
+@inlined
+def prefetch_row(shard: Shard, row: int) -> None:
+    """Drawn rows are rarely in cache. Asking for a whole batch at once overlaps the waits."""
+    features = shard.features
+    start, last = features.starts[row], features.starts[row + 1] - 1
+    prefetch(shard.target, row)
+    prefetch(features.values, start)
+    prefetch(features.values, (start + last) // 2)
+    prefetch(features.values, last)
+    if len(features.columns):
+        prefetch(features.columns, start)
+        prefetch(features.columns, last)
 
 
 @inlined

@@ -12,7 +12,7 @@ from dolmpi.engine.draws import uniform
 from dolmpi.engine.machine import EXACT, Query, sample_key
 from dolmpi.options import option
 from dolmpi.problems.base import Block, check_block_size
-from dolmpi.problems.batches import served_players
+from dolmpi.problems.batches import PREFETCHED_ROWS, prefetch_row, served_players
 from dolmpi.problems.linear import (
     LOGISTIC_BEND,
     add_slope,
@@ -60,6 +60,15 @@ class _Data(NamedTuple):
     ridge: np.ndarray  # each weight's l2
     intercept: bool
     batch: int
+    drawn: np.ndarray  # room for a batch's rows
+
+
+@inlined
+def _draw_rows(data: _Data, agent: int, key: np.uint64) -> None:
+    for place in range(data.batch):
+        data.drawn[place] = _draw_row(data.strata, agent, key, place, data.batch)
+    for row in data.drawn[:PREFETCHED_ROWS]:
+        prefetch_row(data.train, row)
 
 
 @inlined
@@ -94,14 +103,13 @@ def _gradients(query: Query, data: _Data) -> None:
                     out[at] = data.ridge[at] * z[at]
             if serves_y:
                 out[size_x:] = 0.0
-            key, drawn = sample_key(query, agent, draw), data.strata.shares[agent, -1] / count
+            key, drawn_share = sample_key(query, agent, draw), data.strata.shares[agent, -1] / count
+            if not is_whole:
+                _draw_rows(data, agent, key)
             for place in range(count):
-                row = (
-                    bounds[agent] + place
-                    if is_whole
-                    else _draw_row(data.strata, agent, key, place, count)
-                )
-                share = (1 / data.sizes[groups[row]] if is_whole else drawn) / data.weights[agent]
+                row = bounds[agent] + place if is_whole else data.drawn[place]
+                share = 1 / data.sizes[groups[row]] if is_whole else drawn_share
+                share /= data.weights[agent]
                 margin = target[row] * row_score(features, row, z, data.intercept)
                 if serves_x:
                     slope = share * z[size_x + groups[row]] * target[row] * logistic_slope(margin)
@@ -131,7 +139,9 @@ class RobustLogisticBlock(TabularBlock):
         ridge = problem.l2 * self.basis.lengths() ** 2
         train = dataset.train._replace(groups=self._groups(dataset.train))
         held = train, _stratify(train, sizes), sizes.astype(float), site.own(self.weights).copy()
-        self.data = _Data(*held, ridge, problem.intercept, self.batch)
+        self.data = _Data(
+            *held, ridge, problem.intercept, self.batch, np.zeros(self.batch, np.int64)
+        )
 
     def _describe_groups(self, sizes: np.ndarray) -> str:
         groups = f"{len(sizes):,} of {self.column}" if self.column else "each agent's rows"
