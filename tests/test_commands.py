@@ -119,6 +119,13 @@ def test_a_script_that_ends_between_runs_leaves_no_rank_waiting(between, code):
 
 
 @pytest.mark.launches
+def test_mpi4pys_own_runner_still_aborts_on_a_failed_exit():
+    solve = "import dolmpi as dm; dm.solve(dm.Bilinear(), dm.DOL(0.1), steps=1)"
+    script = f"from mpi4py.MPI import COMM_WORLD as c; {solve}; c.rank and exit(3); c.Barrier()"
+    assert launch(*mpirun(2), sys.executable, "-m", "mpi4py", "-c", script).returncode != 0
+
+
+@pytest.mark.launches
 def test_reproduce_finds_the_papers_outcomes_on_ten_ranks(tmp_path):
     rows = outcome(dolmpi("reproduce", "-n", 10, "--json", cwd=tmp_path))["rows"]
     found = {row["method"]: row for row in rows}

@@ -25,8 +25,10 @@ class Algorithm(Schedule):
     kind: ClassVar[str]
 
     _: KW_ONLY
-    tracking: bool = option(False, "track the pooled direction, which removes the bias")
-    exact_diffusion: bool = option(False, "remove the bias with no second message; needs balance")
+    tracking: bool | None = option(None, "track the pooled direction, which removes the bias")
+    exact_diffusion: bool | None = option(
+        None, "remove the bias with no second message; needs balance"
+    )
     storm: float | None = option(
         None, "variance reduction: the fresh gradient's weight beta", above=0, at_most=1
     )

@@ -5,6 +5,8 @@ as it joins a run on the whole world, and once more as it ends.
 """
 
 import atexit
+import os
+import sys
 from functools import cache
 
 import numpy as np
@@ -17,20 +19,23 @@ from dolmpi.errors import InputError
 
 def answer_present() -> None:
     comm = _roll()
-    if (leaver := _first_to_leave(comm, is_leaving=False)) < comm.size:
+    if comm and (leaver := _first_to_leave(comm, is_leaving=False)) < comm.size:
         end_job(InputError(f"rank {leaver}'s script has ended, but others start a run with it"))
 
 
 @cache
-def _roll() -> MPI.Intracomm:
-    """MPI_Finalize begins by deleting this attribute. At exit it comes too late to run Python."""
-    comm = MPI.COMM_WORLD.Dup()
+def _roll() -> MPI.Intracomm | None:
+    comm, process = MPI.COMM_WORLD.Dup(), os.getpid()
+    # `python -m mpi4py` aborts the job at the very end of a failed script: nothing may wait before.
+    if any(comm.allgather("mpi4py.run" in sys.modules)):
+        return None
+    # MPI_Finalize begins by deleting this attribute, but at exit that is too late to run Python.
     key = MPI.Comm.Create_keyval(delete_fn=lambda *_: _leave(comm))
     MPI.COMM_SELF.Set_attr(key, None)
 
     @atexit.register
     def delete_in_time() -> None:
-        if not MPI.Is_finalized():
+        if os.getpid() == process and not MPI.Is_finalized():
             MPI.COMM_SELF.Delete_attr(key)
 
     return comm

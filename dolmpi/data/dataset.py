@@ -20,6 +20,7 @@ from dolmpi.data.split import Splitter
 from dolmpi.data.table import Parts, Table
 from dolmpi.data.transitions import Layout, TransitionOptions
 from dolmpi.errors import InputError
+from dolmpi.wording import counted
 
 MAX_GROUPS = 10_000
 
@@ -180,7 +181,7 @@ def _split_one_file(
     table = read_table(options.data, options.decimal)
     plan, (target,) = _fit(Parts([table], World()), options, kind, group)
     splitter = Splitter(options, agents, seed, table, target)
-    plan.notes.append(f"split among {agents} agents {splitter.description}")
+    plan.notes.append(f"split among {counted(agents, 'agent')} {splitter.description}")
     return plan, _encode(plan, table, target, splitter.owners(table, target), agents), splitter
 
 

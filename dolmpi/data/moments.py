@@ -10,6 +10,7 @@ from dolmpi.data.scaling import LARGEST, block_rows, read_only
 from dolmpi.data.table import in_threads
 
 _LANES = 64
+_HUGE = 2.0**600
 
 
 class Moments(NamedTuple):
@@ -28,7 +29,11 @@ class Moments(NamedTuple):
     @classmethod
     def of(cls, columns: list[np.ndarray]) -> "Moments":
         def summarise(column: np.ndarray) -> tuple[float, ...]:
-            return _summarise(read_only(column))
+            values = read_only(column)
+            count, mean, squares, low, high = _summarise(values)
+            if squares == np.inf:  # the sum may have overflowed as well
+                mean = _summarise(read_only(values / _HUGE))[1] * _HUGE
+            return count, mean, squares, low, high
 
         found = in_threads(summarise, columns, sum(map(len, columns)))
         return cls(*np.array(found, np.float64).reshape(-1, 5).T)

@@ -74,6 +74,11 @@ def read_matrix(path: Path) -> Matrix:
         if name_at is not None:
             names.append(row[name_at])
     titles = [cell for cell in header if cell]
+    if not titles and _may_number_the_columns(first, head[-1].cells, len(values)):
+        raise InputError(
+            f"{path}, line {head[start].line} could be column numbers or entries; "
+            "remove a header, or write a first entry as 0.0"
+        )
     fits = len(titles) == len(used) or (len(titles) == len(used) + 1 and name_at is not None)
     if not fits and separator is not None and len(titles) > len(used) > 1:
         raise InputError(f"{path}: {len(titles)} column names, but {len(used)} columns of numbers")
@@ -116,6 +121,12 @@ def _matrix_outline(path: Path, head: list[Record]) -> tuple[int, list[str], int
     named = sum(not is_value(cell) for cell in (corner, *side)) * 2 > len(body)
     spare = len(top) > 1 and len(header) == len(body[0].cells) and not header[left]
     return start, header, left if named or (spare and any(header[left + 1 : left + 2])) else None
+
+
+def _may_number_the_columns(first: list[str], last: list[str], rows: int) -> bool:
+    """As pandas writes with index=False. In a tiny matrix, 0 1 2 is more often a row."""
+    is_odd = len(first) > 3 or rows == len(first) + 1 or all("." in cell for cell in last)
+    return min(rows, len(first)) > 1 and is_odd and first == list(map(str, range(len(first))))
 
 
 def _rises(cells: list[str]) -> bool:

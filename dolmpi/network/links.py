@@ -114,6 +114,8 @@ def from_matrix(matrix: Any) -> Weights:
     if abs(sums[worst] - 1) > 1e-5:  # admits weights that were saved with six digits
         rows_do = np.allclose(entries.sum(axis=1), 1)
         hint = "; its rows do, so pass its transpose A.T" if rows_do else ""
+        if np.isin(entries.data, (0, 1)).all():
+            hint = hint or "; give an adjacency matrix as an edge list or a networkx graph"
         raise InputError(
             f"the columns of A must sum to 1, but column {worst} sums to {sums[worst]:.6g}{hint}"
         )

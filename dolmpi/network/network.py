@@ -56,11 +56,15 @@ class Network:
             raise InputError(f"the schedule's graphs differ in their numbers of agents: {sizes}")
         (self.agents,) = sizes
         if self.options.agents not in (None, self.agents):
-            raise InputError(f"agents = {self.options.agents}, but the graph has {self.agents}")
+            raise InputError(
+                f"agents = {self.options.agents}, but the graph has {self.agents}; "
+                "leave agents out, or make them agree"
+            )
         self.names = self.names or range(self.agents)
         self.turns = self._weigh(read)
         if not all(isinstance(source, str) for source in self.sources):
-            spectrum.check_mixing(self.turns, self.names)
+            is_file = any(isinstance(source, Path) for source in self.sources)
+            spectrum.check_mixing(self.turns, self.names, is_file)
         self.perron = spectrum.perron_vector(self.turns)
 
     @property

@@ -21,13 +21,16 @@ def cut_off(turns: Sequence[Graph | Weights]) -> np.ndarray:
     return np.flatnonzero(part != np.bincount(part).argmax())
 
 
-def check_mixing(turns: Sequence[Weights], names: Sequence[object]) -> None:
+def check_mixing(turns: Sequence[Weights], names: Sequence[object], is_file: bool) -> None:
     from scipy.sparse.csgraph import shortest_path
 
     if len(outside := cut_off(turns)):
+        hint = "; if that is a header, write it as source,target" * (
+            is_file and len(outside) == 2
+        )
         raise InputError(
             "the graph is not strongly connected: messages cannot pass both ways between "
-            f"{listed(names[agent] for agent in outside)} and the other agents"
+            f"{listed(names[agent] for agent in outside)} and the other agents{hint}"
         )
     own_weights = [turn.values[turn.speakers == turn.listeners] for turn in turns]
     if len(turns) > 1:

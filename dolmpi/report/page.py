@@ -142,7 +142,7 @@ def _final(cell: Cell, metric: str) -> str:
     low, median, high = summary.final(cell, metric)
     if not math.isfinite(median) or len(cell.trials) == 1:
         return _number(median)
-    ends = (_number(end, 3) or "diverged" for end in (low, high))
+    ends = (_number(end) or "diverged" for end in (low, high))
     return f"{_number(median)}<small>{' to '.join(ends)}</small>"
 
 

@@ -102,6 +102,8 @@ def summary(result: Result, resumption: str | None = None) -> str:
     lines = [f"{result.status} after {result.steps:,} steps, {pace} a step"]
     if result.status is Status.DIVERGED:
         lines[0] += "; try smaller step sizes, or an optimistic algorithm"
+    if result.status is Status.FINISHED and result.tol is not None:
+        lines[0] += f", without reaching tol = {result.tol:g}"
     width = max(map(len, result.metrics))
     lines += [f"  {name:{width}}  {_number(name, value)}" for name, value in result.metrics.items()]
     if result.unsaved:

@@ -46,6 +46,7 @@ class Result:
     hosted: range = field(repr=False)  # this rank's agents
     iterates: np.ndarray = field(repr=False)  # their (x, y), one row each
     folder: Path | None = None
+    tol: float | None = field(default=None, repr=False)
     signal: int = field(default=0, repr=False)  # the number of a stop signal that came
     unsaved: str | None = field(default=None, repr=False)  # why the folder lacks this result
 

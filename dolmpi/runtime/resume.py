@@ -22,8 +22,7 @@ from dolmpi.runtime.stored_spec import with_arrays
 from dolmpi.store.manifest import run_manifest
 from dolmpi.store.names import SPEC
 
-_CHOSEN = ("mu_x", "mu_y", "schedule", "horizon")
-_CHOSEN_WITH_STEPS = ("tracking", "exact_diffusion")
+_CHOSEN = ("mu_x", "mu_y", "schedule", "horizon", "tracking", "exact_diffusion")
 
 
 def resume(
@@ -108,6 +107,4 @@ def _with_chosen_steps(algorithm: Algorithm, table: Table) -> Algorithm:
     """What the user left open is as the first job chose it."""
     saved = table.get("algorithm", {})
     chosen = {key: saved.get(key) for key in _CHOSEN if getattr(algorithm, key) is None}
-    if algorithm.mu_x is None and algorithm.mu_y is None:
-        chosen |= {key: True for key in _CHOSEN_WITH_STEPS if saved.get(key)}
     return dataclasses.replace(algorithm, **chosen)

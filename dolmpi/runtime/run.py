@@ -136,6 +136,7 @@ class Run:
             hosted=block.site.hosted,
             iterates=iterates,
             folder=folder,
+            tol=self.spec.settings.tol,
         )
 
     def _advance(self, most: int) -> Status | None:

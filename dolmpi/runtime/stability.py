@@ -29,10 +29,10 @@ def stable_step(algorithm: Algorithm, network: Network) -> float:
     if network.agents > _MOST_ANALYSED or len(network.turns) > 1:
         return min(most, gap**1.5 / 3 if algorithm.tracking else np.sqrt(gap) / 3)
     modes = np.linalg.eigvals(network.A).round(9) ** network.options.gossip_rounds
-    step = 1.5 * ALONE
-    while step > 1e-9 and _growth(np.unique(modes), step, algorithm.tracking) > 1 + 1e-9:
+    step, tracking = 1.5 * ALONE, bool(algorithm.tracking)
+    while step > 1e-9 and _growth(np.unique(modes), step, tracking) > 1 + 1e-9:
         step *= 0.8
-    return min(most, step / 1.5 * (_live(network) if algorithm.tracking else 1))
+    return min(most, step / 1.5 * (_live(network) if tracking else 1))
 
 
 def _live(network: Network) -> float:

@@ -29,6 +29,8 @@ def complete(
         mu_x=mu_y if mu_x is None else mu_x,
         mu_y=mu_x if mu_y is None else mu_y,
         schedule=algorithm.schedule or "constant",
+        tracking=bool(algorithm.tracking),
+        exact_diffusion=bool(algorithm.exact_diffusion),
     )
     if algorithm.schedule == "constant" or algorithm.horizon:
         return algorithm
@@ -59,7 +61,8 @@ def _plan(
     is_corrected = algorithm.tracking or algorithm.exact_diffusion
     is_biased = not is_corrected and network.agents > 1 and mixing_gap(network) < 1 - 1e-9
     changes: dict[str, Any] = {}
-    if is_biased and type(algorithm) is DOL and (name := _correction(network)):
+    is_open = type(algorithm) is DOL and algorithm.tracking is algorithm.exact_diffusion is None
+    if is_biased and is_open and (name := _correction(network)):
         corrected = stable_step(replace(algorithm, **{name: True}), network)  # type: ignore[arg-type]
         # Is the smaller step worth it? With noise the step decays anyway, and the bias with it.
         lasts = tol is not None or corrected * steps >= _LONG_ENOUGH

@@ -7,6 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from dolmpi.errors import InputError
+from dolmpi.network import Network
 from dolmpi.network.files import read_network
 
 
@@ -120,3 +121,9 @@ def test_a_gzipped_npy_matrix(tmp_path):
 def test_faulty_networks_are_refused(tmp_path, text, message):
     with pytest.raises(InputError, match=message):
         network_of(tmp_path, text)
+
+
+def test_an_unknown_header_is_suspected_when_it_cuts_the_graph(tmp_path):
+    (tmp_path / "links.csv").write_text("sender,receiver\na,b\nb,c\nc,a\n")
+    with pytest.raises(InputError, match=r"receiver, sender .* write it as source,target"):
+        Network(tmp_path / "links.csv")

@@ -82,6 +82,11 @@ def test_text_forms_give_the_same_game(saved, text, names):
     assert (payoffs.tolist(), tuple(found)) == (PAYOFFS, names)
 
 
+@pytest.mark.parametrize("text", ["0,1\n1,0\n", "0.0,1\n1,0\n2,2\n"])
+def test_a_first_row_may_count_from_zero(saved, text):
+    assert read_game(saved(text)).payoffs[:2].tolist() == [[0, 1], [1, 0]]
+
+
 def test_array_files_give_the_same_game(tmp_path):
     np.save(tmp_path / "game.npy", np.asfortranarray(PAYOFFS, np.float32))
     io.mmwrite(tmp_path / "sparse.mtx", sparse.coo_array(PAYOFFS))
@@ -96,6 +101,8 @@ def test_array_files_give_the_same_game(tmp_path):
         ("1,2,3\n4,5\n6,7,8\n", "line 2"),
         ("1,2\nNaN,3\n", "NaN"),
         ("", "empty"),
+        ("0,1,2\n0,-1,1\n1,0,-1\n-1,1,0\n", "column numbers or entries"),
+        ("0,1,2\n0.5,1.0,2.0\n1.5,0.0,1.0\n", "column numbers or entries"),
         (",a,b,Total\nx,1,2,3\ny,3,0,3\n", "column of totals"),
         (",a,b\nx,1,2\ny,3,0\nTotal,4,2\n", "totals"),
         (NFG + "{ 2 2 } 1 -1 2 -2", "expected 8 payoffs"),

@@ -135,7 +135,13 @@ def test_an_entropic_player_gets_its_own_step(unit):
 def test_a_given_step_is_plain_algorithm_1():
     block = build(game(6, 0, noise=1)[0], agents=6)
     chosen = complete(dm.DOL(0.1), block, NETWORKS["ring"], steps=100)
-    assert chosen == dm.DOL(0.1, 0.1, schedule="constant")
+    assert chosen == dm.DOL(0.1, 0.1, schedule="constant", tracking=False, exact_diffusion=False)
+
+
+@pytest.mark.parametrize("keys", [{}, {"exact_diffusion": False}, {"tracking": False}])
+def test_a_correction_is_chosen_only_if_the_user_names_neither(keys):
+    chosen = complete(dm.DOL(**keys), build(game(6, 0)[0], agents=6), NETWORKS["ring"], steps=100)
+    assert (chosen.exact_diffusion, chosen.tracking) == (not keys, False)
 
 
 def test_decay_towards_a_tolerance_is_not_timed_by_the_bound_on_steps():
