@@ -5,7 +5,7 @@ from harness import in_turn, is_quick, print_table, python
 
 def main():
     cases = [(2, 1, 20_000), (2, 20, 20_000), (2, 1000, 1000), (2, 500_000, 100), (10, 20, 3000)]
-    cases, repeats = ([(2, 20, 100)], 1) if is_quick(__doc__) else (cases, 3)
+    cases, repeats = ([(2, 20, 100)], 1) if is_quick(__doc__) else (cases, 5)
     rows = []
     for ranks, size, steps in cases:
         commands = {

@@ -1,7 +1,10 @@
 """The same numpy gradients in dm.Custom or in the baseline's loop, one agent a rank:
 own_gradients.py dolmpi|loop SIZE STEPS. A size of up to 1,000 has a dense matrix."""
 
+import io
+import json
 import sys
+from contextlib import redirect_stdout
 from pathlib import Path
 from runpy import run_path
 
@@ -40,7 +43,9 @@ if program == "loop":
     main = run_path(str(Path(__file__).parents[1] / "plain_dol.py"))["main"]
     main.__globals__["bilinear"] = for_the_loop
     sys.argv[1:] = ["bilinear", "--steps", steps]
-    main()
+    with redirect_stdout(io.StringIO()) as printed:  # its centroid would take mpirun a minute
+        main()
+    report(us_per_step=json.loads(printed.getvalue() or "{}").get("us_per_step"))
 else:
     import dolmpi as dm
 
