@@ -8,16 +8,15 @@ import tomli_w
 from harness import A9A, DOLMPI, in_turn, is_quick, measure, print_table, python
 
 
-def built_in(steps, folder):
+def built_in(steps, repeats, folder):
     kinds = ["auc", "robust-logistic", "adversarial", "per-sample-logistic"] * A9A.exists()
     spec, rows = folder / "spec.toml", []
-    for problem in [{"kind": kind, "data": str(A9A)} for kind in kinds] + [
-        {"kind": "nonconvex-pl"}
-    ]:
+    on_a9a = [{"kind": kind, "data": str(A9A)} for kind in kinds]
+    for problem in [*on_a9a, {"kind": "nonconvex-pl"}]:
         spec.write_text(tomli_w.dumps({"problem": problem, "network": {"agents": 10}}))
         run = [*DOLMPI, "run", spec, "-n", 2, "--json", "--out", folder / "run", "--overwrite"]
         measure([*run, "--set", "steps=1"])  # fills numba's cache
-        found = measure([*run, "--set", f"steps={steps}"])
+        found = in_turn({"run": [*run, "--set", f"steps={steps}"]}, repeats)["run"]
         title = problem["kind"] + ", a9a" * ("data" in problem)
         times = {"us a step": found["us_per_step"], "whole run, s": found["seconds"]}
         rows.append({f"{steps:,} steps on 2 ranks": title} | times)
@@ -39,8 +38,8 @@ def own_numba(size, steps, repeats):
 def main():
     quick = is_quick(__doc__)
     with tempfile.TemporaryDirectory() as folder:
-        print_table(built_in(20 if quick else 3000, Path(folder)))
-    cases = [(20, 100, 1)] if quick else [(20, 100_000, 1), (200, 3000, 1)]
+        print_table(built_in(*((20, 1) if quick else (3000, 3)), Path(folder)))
+    cases = [(20, 100, 1)] if quick else [(20, 100_000, 3), (200, 3000, 3)]
     print_table([own_numba(*case) for case in cases])
 
 

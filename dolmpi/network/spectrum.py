@@ -25,9 +25,7 @@ def check_mixing(turns: Sequence[Weights], names: Sequence[object], is_file: boo
     from scipy.sparse.csgraph import shortest_path
 
     if len(outside := cut_off(turns)):
-        hint = "; if that is a header, write it as source,target" * (
-            is_file and len(outside) == 2
-        )
+        hint = "; if that is a header, write it as source,target" * (is_file and len(outside) == 2)
         raise InputError(
             "the graph is not strongly connected: messages cannot pass both ways between "
             f"{listed(names[agent] for agent in outside)} and the other agents{hint}"
