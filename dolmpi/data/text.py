@@ -14,10 +14,7 @@ from itertools import islice
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 
-from dolmpi.data.numerals import (
-    is_number,
-    is_value,
-)
+from dolmpi.data.numerals import is_number, is_value
 from dolmpi.errors import InputError
 
 SEPARATORS = ("\t", ";", "|", ",", None)  # in order of preference; None is runs of spaces

@@ -1,6 +1,6 @@
 """Giving a tape's signals their buffers, and its entries their order, so that little memory moves.
 
-Neighbouring entries that treat each column by itself form a sweep. A sweep finishes one slab of
+Neighbouring entries that treat each column by itself form a group. A group finishes one slab of
 columns before it starts the next, so what passes between its entries stays in the cache.
 """
 
@@ -74,7 +74,7 @@ def _ring_lengths(entries: Sequence[Entry], memories: Sequence[Signal]) -> dict[
 
 
 def _fleeting(groups: Sequence[Sequence[Entry]]) -> set[Signal]:
-    """The signals that need only one slab of room: one sweep writes all that it reads of them."""
+    """The signals that need only one slab of room: one group writes all that it reads of them."""
     written: dict[Signal, tuple[int, range | None]] = {}
     lasting = set()
     for place, group in enumerate(groups):

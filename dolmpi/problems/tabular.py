@@ -13,10 +13,7 @@ from dolmpi.data.shard import Shard
 from dolmpi.options import option
 from dolmpi.problems.base import Block, Problem, Sets
 from dolmpi.problems.basis import Basis, condition_features
-from dolmpi.problems.linear import (
-    linear_scores,
-    score_curvatures,
-)
+from dolmpi.problems.linear import linear_scores, score_curvatures
 from dolmpi.problems.site import Site
 
 

@@ -12,15 +12,7 @@ import numpy as np
 from dolmpi.errors import InputError
 from dolmpi.report.trials import Columns, Trial, load_trials
 from dolmpi.store.manifest import read_json, run_manifest, sweep_manifest
-from dolmpi.store.names import (
-    CELLS,
-    HISTORY,
-    NETWORK,
-    RUN_MANIFEST,
-    TRIALS,
-    UNFINISHED,
-    is_sweep,
-)
+from dolmpi.store.names import CELLS, HISTORY, NETWORK, RUN_MANIFEST, TRIALS, UNFINISHED, is_sweep
 
 UNREADABLE = (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile)  # of a cut-off .npz
 _KEPT_LINES = 1000
