@@ -78,7 +78,7 @@ class Communicator:
         if self._collective:
             exchange = [self._collective.exchange(message, width, turn)]
         if self._window:
-            exchange = self._window.around(exchange, turn, local_turn=len(links.starts) - 1)
+            exchange = self._window.bells.around(exchange, turn, len(links.starts) - 1)
         if (slot, width) not in self._sources:
             self._sources[slot, width] = self._addresses(slot, width)
         return [
@@ -103,13 +103,11 @@ class Communicator:
         from dolmpi.comm.window import open_window
 
         assert isinstance(world, MpiWorld)
-        self._window = open_window(world, like, slabs, self.waited)
-        is_other = np.arange(world.size) != world.rank
-        is_near = is_other & (self._window.addresses[0] > 0 if self._window else False)
+        far = routes(network.turns, self._hosts, world.rank, np.arange(world.size) != world.rank)
+        neighbours = np.union1d(far[0].peers, far[1].peers)
+        self._window = open_window(world, neighbours, like, slabs, self.waited)
         if self._window:
-            incoming, outgoing = routes(network.turns, self._hosts, world.rank, is_near)
-            self._window.heed(np.union1d(incoming.peers, outgoing.peers))
-        far = routes(network.turns, self._hosts, world.rank, is_other & ~is_near)
+            far = routes(network.turns, self._hosts, world.rank, self._window.addresses[0] == 0)
         if any(world.allgather(far[0].most_rows > 0)):
             first = self._links.first_agent
             self._collective = Collective(world, far, first, like, self.waited, cleanup)

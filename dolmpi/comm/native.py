@@ -1,4 +1,4 @@
-"""Reaching the MPI library, libc and other processes' memory from compiled code."""
+"""Calling the MPI library, and libc, from compiled code."""
 
 import ctypes
 from typing import Any, NamedTuple
@@ -11,8 +11,6 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 from dolmpi.compiled import inlined
-
-_WORD_POINTER = ir.IntType(64).as_pointer()
 
 
 def address(function: str) -> int:
@@ -37,25 +35,6 @@ def call_c(_: Any, function: Any, args: Any, result: Any) -> Any:
         return builder.call(builder.inttoptr(values[0], pointer), words)
 
     return result.instance_type(function, args, result), codegen
-
-
-@intrinsic
-def store_releasing(_: Any, place: Any, value: Any) -> Any:
-    """Store a word. Whoever loads it by `load_acquiring` also sees all that was written before."""
-
-    def codegen(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        builder.store_atomic(values[1], builder.inttoptr(values[0], _WORD_POINTER), "release", 8)
-        return context.get_dummy_value()
-
-    return types.none(place, value), codegen
-
-
-@intrinsic
-def load_acquiring(_: Any, place: Any) -> Any:
-    def codegen(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return builder.load_atomic(builder.inttoptr(values[0], _WORD_POINTER), "acquire", 8)
-
-    return types.int64(place), codegen
 
 
 class Stopwatch(NamedTuple):

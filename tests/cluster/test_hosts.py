@@ -13,10 +13,10 @@ import json
 import numpy as np
 from mpi4py import MPI
 import dolmpi as dm
-from dolmpi.comm.window import Window
+from dolmpi.comm import window
 
-in_reach, heed = [], Window.heed
-Window.heed = lambda self, ranks: in_reach.append(ranks.tolist()) or heed(self, ranks)
+in_reach, made = [], window.Window
+window.Window = lambda *a: in_reach.append(a[1][0].nonzero()[0].tolist()) or made(*a)
 
 links = np.eye(6) + np.roll(np.eye(6), 1, axis=1) + 2 * np.roll(np.eye(6), 3, axis=1)
 same = []
@@ -49,5 +49,5 @@ def test_two_hosts_over_tcp_give_the_one_host_answer(two_hosts, tmp_path):
     same, in_reach = zip(*json.loads(done.stdout.splitlines()[-1]), strict=True)
     assert all(map(all, same))
     # Rows are read in place on their own host, and sent to the other.
-    assert in_reach == ([[1], [1]], [[0], [0]], [[3], [3]], [[2], [2]])
+    assert in_reach == ([[0, 1]] * 2,) * 2 + ([[2, 3]] * 2,) * 2
     assert min(map(two_hosts.bytes_sent, (1, 2))) > STEPS * 3 * (2 * LARGE * 8)
