@@ -24,6 +24,7 @@ class Program:
         """`observe` makes the ops that see the agents' points after each step."""
         self._machine = machine
         tape, combiner = Tape(machine), machine.combiner
+        self._tape = tape  # keeps the buffers alive, as sums know them only by their addresses
         step = Step(tape)
         iterate = step.memory("z")
         try:
@@ -71,8 +72,9 @@ class Program:
         return {name: signal.at(self.steps) for name, signal in self._memories.items()}
 
     def points(self) -> np.ndarray:
-        """A copy of the hosted agents' (x, y)."""
-        points = self.state()["z"].copy()
+        """The hosted agents' (x, y), until the next step."""
+        points = self.state()["z"]
+        points = points.copy() if self._in_log_space(points) else points
         for logarithms in self._in_log_space(points):
             np.exp(logarithms, out=logarithms)
         return points

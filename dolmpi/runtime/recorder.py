@@ -15,7 +15,7 @@ _MOST_RECORDS = 512
 
 
 class Records(NamedTuple):
-    """A row for each record. Off rank 0, only `steps` means anything."""
+    """A row for each record, until the next are handed in. Off rank 0, only `steps` is filled."""
 
     steps: np.ndarray
     centroids: np.ndarray
@@ -45,6 +45,8 @@ class Recorder:
             np.empty((self.capacity, 1 + len(costs))),
             np.zeros(1, np.int64),
         )
+        on_root = self.capacity, views, 0 if block.site.world.rank else width
+        self._centroids = aligned_zeros(on_root, np.dtype(float))
 
     def observe(self, points: np.ndarray) -> list[Op]:
         """The ops that follow each step."""
@@ -61,7 +63,7 @@ class Recorder:
         """Collective: reduce the buffered records on rank 0, and empty the buffer."""
         site, count, (points, facts, _) = self._site, len(self), self._buffer
         self._buffer.filled[0] = 0
-        centroids, consensus = np.zeros((count, *points.shape[2:])), np.zeros(count)
+        centroids, consensus = self._centroids[:count], np.zeros(count)
         for columns, (own, spread) in site.reduce(points[:, :count], partial(_centre, site.perron)):
             centroids[..., columns] = own
             consensus += spread

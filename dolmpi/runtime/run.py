@@ -116,8 +116,8 @@ class Run:
         seconds_per_step, metrics, history, points = self.world.broadcast(shared)
         centroid = points[0].astype(block.start.dtype)
         x, y = block.split(centroid)
-        x_average, y_average = block.split(points[1]) if block.averaged else (None, None)
-        iterates = self.program.points()
+        x_average, y_average = block.split(points[1].copy()) if block.averaged else (None, None)
+        iterates = self.program.points().copy()
         if status is Status.DIVERGED:
             iterates[:] = np.nan  # ranks have stepped past the record at which it was found
         else:

@@ -1,4 +1,6 @@
+import gc
 import tracemalloc
+import weakref
 from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -14,6 +16,7 @@ import dolmpi as dm
 from dolmpi.comm.world import World
 from dolmpi.engine.calls import Call, Cycle
 from dolmpi.engine.draws import normal, root_key, subkey, uniform
+from dolmpi.problems.base import Block
 from dolmpi.runtime.run import Run
 from dolmpi.runtime.spec import Spec
 
@@ -148,3 +151,27 @@ def test_steps_allocate_nothing():
         cleanup.callback(tracemalloc.stop)
         program.run(sizes)
         assert tracemalloc.get_traced_memory()[1] < 10_000  # one vector is 2,400,000 bytes
+
+
+class Constant(Block):
+    """Writes its gradient once, and so has no op that holds the buffer."""
+
+    noisy, evaluation_cost = False, 0.0
+
+    def gradients(self, queries):
+        queries[0].out[:] = 1
+        self.buffer = weakref.ref(queries[0].out.base)
+        return []
+
+
+def test_a_buffer_that_sums_know_only_by_its_address_stays_alive():
+    def build(self, site):
+        return Constant(self, site, np.zeros((1, 1)), np.zeros((1, 1)))
+
+    spec = Spec(type("Own", (dm.Problem,), {"build": build})(), dm.DGDA(0.5), dm.Network(agents=1))
+    with ExitStack() as cleanup:
+        run = Run(spec, World(), cleanup)
+        gc.collect()
+        assert run.block.buffer() is not None
+        run.program.run(np.full((4, 2), 0.5))
+        assert run.program.points().tolist() == [[-2, 2]]

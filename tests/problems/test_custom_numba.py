@@ -100,7 +100,7 @@ def test_steps_enter_no_python_and_randomness_is_restored():
 
         python_calls(1)
         saved, rows = run.block.state(), {k: v.copy() for k, v in run.program.state().items()}
-        few, reached = python_calls(5), run.program.points()
+        few, reached = python_calls(5), run.program.points().copy()
         assert python_calls(500) == few
         run.block.restore(saved)
         for name, live in run.program.state().items():
