@@ -1,6 +1,6 @@
 """The graph-aware communicator: each hosted agent's weighted sum of its neighbours' messages."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from itertools import cycle
 from typing import TYPE_CHECKING
@@ -66,7 +66,12 @@ class Communicator:
             self._in_reach = np.zeros((1, world.size), np.int64)
             self._in_reach[0, world.rank] = self._messages[0].ctypes.data
         self.slab_width, self.period = like.shape[1], min(len(self._messages), 2)
-        self._slots = cycle(range(len(self._messages)))
+
+    def plans(self) -> Iterator[None]:
+        """Two slots stay in a cache that ranks share. All of them suit ranks on different dies."""
+        for slots in sorted({self.period, len(self._messages)}):
+            self._slots = cycle(range(slots))
+            yield
 
     def combination(
         self, fill: Callable[[np.ndarray], Op], out: np.ndarray, round_: int, is_new: bool

@@ -23,7 +23,7 @@ from dolmpi.comm.mpi import MpiWorld
 SHARED_MEMORY = "DOLMPI_SHARED_MEMORY"  # 0 sends every message through the collective
 _BACKING = "/dev/shm"
 # Overwriting what another die still has in its cache is several times slower than writing to
-# memory, so a slot waits until this much has passed through the others.
+# memory, so there are slots enough for this much to pass before one is used again.
 _EVICTING_BYTES = 20 << 20
 
 

@@ -11,15 +11,15 @@ from itertools import groupby
 
 import numpy as np
 
-from dolmpi.engine.calls import Op
+from dolmpi.engine.calls import Cycle, Op
 from dolmpi.engine.tape import Entry, Tape
 from dolmpi.engine.vector import Signal
 
 _CACHE_LINE = 64
 
 
-def lay_out(tape: Tape, memories: Sequence[Signal]) -> list[list[Op]]:
-    """Allocate every buffer, and give the ops of each step until the rings come round."""
+def lay_out(tape: Tape, memories: Sequence[Signal]) -> list[Cycle]:
+    """Allocate every buffer. For each plan, give the steps' ops until the rings come round."""
     start, combiner = tape.machine.problem.start, tape.machine.combiner
     width = combiner.slab_width
     slabs = [tape.machine.columns("xy")[at : at + width] for at in range(0, start.shape[1], width)]
@@ -40,15 +40,11 @@ def lay_out(tape: Tape, memories: Sequence[Signal]) -> list[list[Op]]:
                     pairs = zip(signals, firsts, strict=True)
                     yield bind(part, *(each.at(step)[:, at : at + len(part)] for each, at in pairs))
 
-    return [
-        [
-            op
-            for group in groups
-            for made in bound(group, step)
-            for op in (made if isinstance(made, list) else [made])
-        ]
-        for step in range(period)
-    ]
+    def ops(step: int) -> list[Op]:
+        made = (each for group in groups for each in bound(group, step))
+        return [op for each in made for op in (each if isinstance(each, list) else [each])]
+
+    return [Cycle([ops(step) for step in range(period)]) for _ in combiner.plans()]
 
 
 def aligned_zeros(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:

@@ -1,6 +1,6 @@
 """What a step runs on. Problems, constraint sets and the communicator implement these parts."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
@@ -58,6 +58,9 @@ class Combiner(Protocol):
     period: int  # combinations repeat in the order of their making, a multiple of this at a time
     rounds: int
     may_sleep: bool
+
+    def plans(self) -> Iterator[None]:
+        """Yields before each way of making combinations. They differ only in their speed."""
 
     def combination(
         self, fill: Callable[[np.ndarray], Op], out: np.ndarray, round_: int, is_new: bool

@@ -1,17 +1,20 @@
 """An algorithm's step, bound to one rank's buffers and ready to repeat."""
 
+import time
 from collections.abc import Callable
 
 import numpy as np
 
 from dolmpi.compiled import compiled
-from dolmpi.engine.calls import Call, Cycle, Op
+from dolmpi.engine.calls import Call, Op
 from dolmpi.engine.layout import lay_out
 from dolmpi.engine.machine import LONGEST_STRETCH, Machine
 from dolmpi.engine.step import Step
 from dolmpi.engine.tape import Tape
 from dolmpi.engine.vector import PLAYERS, Vector
 from dolmpi.errors import InputError
+
+_RUNS_A_TRIAL = 16
 
 
 class Program:
@@ -50,7 +53,9 @@ class Program:
         tape.add(lambda: combiner.count_gradients(step.gradient_calls))
         tape.add(lambda: Call(_tick, machine.clock))
         tape.add(observe, tape.points(tape.signal(following)))
-        self._cycle = Cycle(lay_out(tape, list(self._memories.values())))
+        self._cycles = lay_out(tape, list(self._memories.values()))
+        self.plan = 0  # which cycle runs next; ranks must agree on it
+        self._step_seconds, self._runs = np.zeros(len(self._cycles)), 0
 
         self.state()["z"][:] = machine.problem.start
         for logarithms in self._in_log_space(self.state()["z"]):
@@ -65,7 +70,15 @@ class Program:
         """Take one step for each row (mu_x, mu_y), at most LONGEST_STRETCH of them."""
         first, stop = self.steps, self.steps + len(step_sizes)
         self._machine.step_sizes[np.arange(first, stop) % LONGEST_STRETCH] = step_sizes
-        self._cycle.run(first, stop)
+        began = time.perf_counter()
+        self._cycles[self.plan].run(first, stop)
+        self._step_seconds[self.plan] = (time.perf_counter() - began) / max(len(step_sizes), 1)
+        self._runs += 1
+
+    def quickest_plan(self) -> int:
+        """By their last runs; now and then another, as ranks may have moved to other cores."""
+        is_trial = self._runs % _RUNS_A_TRIAL == 0
+        return (int(self._step_seconds.argmin()) + is_trial) % len(self._cycles)
 
     def state(self) -> dict[str, np.ndarray]:
         """All that the next step reads, by name, as the live buffers: one row a hosted agent."""

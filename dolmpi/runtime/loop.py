@@ -121,7 +121,8 @@ class _Loop:
                 self._folder.update(run, time.perf_counter() - began)
             self._display.update()
             is_due = keeper is not None and keeper.is_due()
-            status, run.stretch, is_due = world.broadcast((status, run.stretch, is_due))
+            orders = status, is_due, run.stretch, run.program.quickest_plan()
+            status, is_due, run.stretch, run.program.plan = world.broadcast(orders)
             self.seconds = time.perf_counter() - began
             if status:
                 return status

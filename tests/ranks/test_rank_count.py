@@ -7,6 +7,8 @@ from reference import balanced_matrix, directed_matrix
 
 import dolmpi as dm
 from dolmpi.algorithms import ALGORITHMS
+from dolmpi.comm import communicator
+from dolmpi.engine import program
 
 pytestmark = pytest.mark.mpi
 
@@ -48,6 +50,14 @@ def test_a_matrix_game_stops_at_the_same_step(same_alone):
 def test_divergence_is_found_at_the_same_step(same_alone):
     result = same_alone(dm.Bilinear(), dm.DGDA(0.5), dm.Network("ring", agents=6), steps=2000)
     assert result.status == "diverged"
+
+
+def test_ranks_change_between_two_slots_and_many(same_alone, monkeypatch):
+    monkeypatch.setattr(communicator, "_SLAB_BYTES", 0)
+    monkeypatch.setattr(communicator, "_LEAST_SLAB_ROW_BYTES", 40)
+    monkeypatch.setattr(program, "_RUNS_A_TRIAL", 2)
+    network = dm.Network("directed-ring", agents=7, local_steps=2)
+    same_alone(dm.Bilinear(), dm.DAGDA(0.01), network, steps=200, every=7, callback=lambda _: None)
 
 
 @pytest.mark.parametrize("local_steps", [1, 2, 5])
