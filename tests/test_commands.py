@@ -103,6 +103,25 @@ def test_a_scripts_own_exception_ends_the_job():
 
 @pytest.mark.launches
 @pytest.mark.parametrize(
+    ("failing", "pause"),
+    [([0], 0), ([2], 0), ([0, 1, 2], 0), ([1], 600)],
+    ids=["rank 0", "another", "all", "while the others load"],
+)
+def test_an_exception_before_mpi_has_started_ends_the_job(failing, pause):
+    script = f"""
+import time, dolmpi as dm
+from dolmpi.comm.environment import launched_rank
+assert launched_rank() not in {failing}
+time.sleep({pause})
+dm.solve(dm.Bilinear(), dm.DOL(0.1), steps=1)
+"""
+    done = launch(*mpirun(3), sys.executable, "-c", script, timeout=60)
+    assert done.returncode != 0 and done.stderr.count("AssertionError") == 1, done.stderr
+    assert f"rank {failing[0]} failed" in done.stderr
+
+
+@pytest.mark.launches
+@pytest.mark.parametrize(
     ("between", "code"),
     [
         ("if result.hosted.start: sys.exit()", 2),

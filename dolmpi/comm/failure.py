@@ -4,7 +4,9 @@ import os
 import sys
 import time
 import traceback
+from collections.abc import Callable
 from contextlib import suppress
+from functools import cache
 from types import TracebackType
 from typing import NoReturn
 
@@ -23,6 +25,7 @@ def end_job(error: BaseException) -> NoReturn:
     """Print the error and abort. Higher ranks wait first, so a common error is printed once."""
     rank = launched_rank()
     if rank:
+        _aborter()  # rank 0 cannot abort until all have started MPI
         # Rank 0 may be slower to meet bad input that all ranks share.
         time.sleep((4 if isinstance(error, InputError) else 1) + 0.2 * min(rank, 10))
     if isinstance(error, InputError):
@@ -38,11 +41,22 @@ def abort(report: str, code: int) -> NoReturn:
         print(report, end="", file=sys.stderr, flush=True)
         tell("exit", code)
         sys.stdout.flush()
-    mpi = sys.modules.get("mpi4py.MPI")
-    if mpi and mpi.Is_initialized() and not mpi.Is_finalized():
+    if abort_all := _aborter():
         time.sleep(0.05)  # MPICH's launcher drops output that it has not yet passed on
-        mpi.COMM_WORLD.Abort(code)
+        abort_all(code)
     os._exit(code)
+
+
+@cache
+def _aborter() -> Callable[[int], None] | None:
+    mpi = sys.modules.get("mpi4py.MPI")
+    if mpi and mpi.Is_initialized():
+        return None if mpi.Is_finalized() else mpi.COMM_WORLD.Abort
+    from dolmpi.comm.stand_in import StandIn
+
+    with suppress(OSError):  # the error may be that no process can be started
+        return StandIn().abort
+    return None
 
 
 def end_job_on_uncaught_errors() -> None:

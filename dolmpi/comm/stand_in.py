@@ -1,0 +1,33 @@
+"""Ending the job from a rank that has not started MPI.
+
+It cannot simply exit. MPICH's launcher would let the others wait for it, and Open MPI's deadlocks
+if one of them connects while it is ending the job. So a child starts MPI in the rank's place:
+unlike the rank, it may block or crash in doing so, and the rank's error is still told.
+"""
+
+import select
+import subprocess
+import sys
+from contextlib import suppress
+
+_MEETING_SECONDS, _ABORT_SECONDS = 5, 2
+_CHILD = "from mpi4py import MPI; print(flush=True); MPI.COMM_WORLD.Abort(int(input()))"
+
+
+class StandIn:
+    def __init__(self) -> None:
+        """Returns once all ranks have started MPI, or have had some seconds to."""
+        self._child = subprocess.Popen(
+            [sys.executable, "-P", "-c", _CHILD],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.DEVNULL,
+            close_fds=False,  # MPICH's launcher listens on one
+        )
+        assert self._child.stdout
+        self._has_met = bool(select.select([self._child.stdout], [], [], _MEETING_SECONDS)[0])
+
+    def abort(self, code: int) -> None:
+        with suppress(subprocess.TimeoutExpired):
+            self._child.communicate(b"%d\n" % code, _ABORT_SECONDS * self._has_met)
+        self._child.kill()
