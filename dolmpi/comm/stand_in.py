@@ -31,3 +31,4 @@ class StandIn:
         with suppress(subprocess.TimeoutExpired):
             self._child.communicate(b"%d\n" % code, _ABORT_SECONDS * self._has_met)
         self._child.kill()
+        self._child.wait()  # MPICH misses a connection that closes after its rank has exited
