@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
@@ -50,7 +51,7 @@ class Program:
                 raise InputError(f"the algorithm never calls keep for its memory {name!r}")
             if combiner.may_sleep:
                 tape.add(combiner.hold_sleepers, signal.delays, signal)
-        tape.add(lambda: combiner.count_gradients(step.gradient_calls))
+        tape.add(partial(combiner.count_gradients, step.gradient_calls))
         tape.add(lambda: Call(_tick, machine.clock))
         tape.add(observe, tape.points(tape.signal(following)))
         self._cycles = lay_out(tape, list(self._memories.values()))

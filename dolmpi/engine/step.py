@@ -9,7 +9,7 @@ import numpy as np
 from dolmpi.compiled import compiled
 from dolmpi.engine.calls import Call, Op
 from dolmpi.engine.draws import root_key
-from dolmpi.engine.machine import FRESH, Query
+from dolmpi.engine.machine import FRESH, Machine, Query
 from dolmpi.engine.sums import summation
 from dolmpi.engine.tape import Tape
 from dolmpi.engine.vector import PLAYERS, Players, Signal, StepSize, Vector
@@ -83,7 +83,7 @@ class Step:
         """A.T @ vector: each agent's weighted average over its neighbours."""
         players = vector.players
         for round_ in range(self._machine.combiner.rounds if vector.terms else 0):
-            out, bind = Signal(), partial(self._combination, vector, round_)
+            out, bind = Signal(), partial(_combination, self._machine, vector, round_)
             self._tape.add(bind, out, *vector.signals, columns=self._machine.columns(players))
             vector = Vector.of(out).only(players)
         return vector
@@ -186,14 +186,15 @@ class Step:
         self._tape.add(bind, out, *map(self._tape.signal, vectors), columns=columns)
         return Vector.of(out)
 
-    def _combination(
-        self, vector: Vector, round_: int, slab: range, out: np.ndarray, *terms: np.ndarray
-    ) -> list[Op]:
-        def fill(message: np.ndarray) -> Op:
-            return summation(self._machine, vector, slab, message, *terms)
 
-        is_new = slab.start == self._machine.columns(vector.players).start
-        return self._machine.combiner.combination(fill, out, round_, is_new)
+def _combination(
+    machine: Machine, vector: Vector, round_: int, slab: range, out: np.ndarray, *terms: np.ndarray
+) -> list[Op]:
+    def fill(message: np.ndarray) -> Op:
+        return summation(machine, vector, slab, message, *terms)
+
+    is_new = slab.start == machine.columns(vector.players).start
+    return machine.combiner.combination(fill, out, round_, is_new)
 
 
 def _total(weighted: list[tuple[float, Signal]]) -> Vector:

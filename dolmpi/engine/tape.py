@@ -19,6 +19,8 @@ class Entry(NamedTuple):
 
     Ops that treat each column by itself name their `columns`. They can then run on a slab of these
     at a time, and `bind(slab, *buffers)` sees that slab alone.
+
+    `bind` must not refer to the tape: a cycle would keep a finished run's buffers in memory.
     """
 
     bind: Callable[..., Op | list[Op]]

@@ -32,7 +32,7 @@ class JittedAgents:
     def __init__(
         self, block: Block, agents: Sequence[Local], generators: Sequence[np.random.Generator]
     ) -> None:
-        self._block = block
+        self._start = block.start
         self._request = np.zeros(1 + 2 * MOST_POINTS, np.int64)  # a count, then pairs of offsets
         self.calls: dict[int, list[Call]] = {}  # by row, for x and for y
         self.obstacles: dict[int, str] = {}  # by row, why the others need Python
@@ -43,7 +43,7 @@ class JittedAgents:
                 continue
             words = _words(generators[row]) if local.sample else (0,) * len(GENERATOR_FIELDS)
             try:
-                self.calls[row] = [self._call(row, local, side, words) for side in (0, 1)]
+                self.calls[row] = [self._call(block, row, local, side, words) for side in (0, 1)]
             except NumbaError:
                 self.obstacles[row] = "functions cannot be compiled into one call"
             except (TypeError, ValueError):
@@ -61,18 +61,20 @@ class JittedAgents:
             raise InputError(f"numba gradients take at most {MOST_POINTS} points on one sample")
         arrays = tuple(array for query in queries for array in (query.points, query.out))
         assert all(array.flags.c_contiguous for array in arrays)
-        offsets = [array.ctypes.data - self._block.start.ctypes.data for array in arrays]
+        offsets = [array.ctypes.data - self._start.ctypes.data for array in arrays]
         request = np.array([len(queries), *offsets])
         wants = queries[0].wants_x, queries[0].wants_y
         return Call(_answer, self._frames, wants, request, self._request)
 
-    def _call(self, row: int, local: Local, side: int, generator: tuple[int, ...]) -> Call:
-        start = self._block.start[row]
-        x, y = self._block.split(start)
+    def _call(
+        self, block: Block, row: int, local: Local, side: int, generator: tuple[int, ...]
+    ) -> Call:
+        start = block.start[row]
+        x, y = block.split(start)
         x.flags.writeable = y.flags.writeable = False
         has_data = local.data is not None
         kernel = _kernel((local.grad_x, local.grad_y)[side], local.sample, has_data, "xy"[side])
-        out, data = self._block.split(start)[side], local.data if has_data else ()
+        out, data = block.split(start)[side], local.data if has_data else ()
         return Call(kernel, self._request, x, y, out, data, generator)
 
 
