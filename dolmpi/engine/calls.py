@@ -15,6 +15,7 @@ import llvmlite.binding as llvm
 import numpy as np
 from numba import typeof, types
 from numba.core import cgutils
+from numba.core.compiler_lock import global_compiler_lock
 from numba.extending import intrinsic
 
 from dolmpi.compiled import compiled
@@ -39,7 +40,8 @@ class Call:
         signature = kernel, _flatten(args, codes, words)
         layout = "".join(codes)
         if signature not in _heads:
-            _heads[signature] = _trampoline(layout)[0], _native_address(kernel, args)
+            with global_compiler_lock:  # a second thread's trampoline would free the first's
+                _heads[signature] = _trampoline(layout)[0], _native_address(kernel, args)
         padded = layout.replace("?", "?7x")
         self.frame = np.frombuffer(struct.pack(f"QQ{padded}", *_heads[signature], *words), np.int64)
 
