@@ -5,8 +5,8 @@ Names load on first use, so a command pays only for the libraries that it needs.
 
 import lazy_loader
 
-from dolmpi.comm.failure import end_job_on_uncaught_errors
+from dolmpi.comm.failure import guard_script
 
 __getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
 
-end_job_on_uncaught_errors()
+guard_script()

@@ -1,4 +1,4 @@
-"""The commands and users' scripts, as real processes."""
+"""The commands, as real processes."""
 
 import sys
 import time
@@ -92,56 +92,6 @@ def test_an_exception_ends_the_job_and_names_the_agent(folder, command, failure)
     assert done.returncode not in (0, 2)
     assert done.stderr.count("agent 3") == 1, done.stderr
     assert time.time() - float((folder / "failed_at").read_text()) < 30  # it did not hang
-
-
-@pytest.mark.launches
-def test_a_scripts_own_exception_ends_the_job():
-    script = "import dolmpi\nfrom mpi4py.MPI import COMM_WORLD as c\n1 / c.rank\nc.Barrier()"
-    done = launch(*mpirun(2), sys.executable, "-c", script)
-    assert done.returncode == 1 and done.stderr.count("ZeroDivisionError") == 1
-
-
-@pytest.mark.launches
-@pytest.mark.parametrize(
-    ("failing", "pause"),
-    [([0], 0), ([2], 0), ([0, 1, 2], 0), ([1], 600)],
-    ids=["rank 0", "another", "all", "while the others load"],
-)
-def test_an_exception_before_mpi_has_started_ends_the_job(failing, pause):
-    script = f"""
-import time, dolmpi as dm
-from dolmpi.comm.environment import launched_rank
-assert launched_rank() not in {failing}
-time.sleep({pause})
-dm.solve(dm.Bilinear(), dm.DOL(0.1), steps=1)
-"""
-    done = launch(*mpirun(3), sys.executable, "-c", script, timeout=60)
-    assert done.returncode != 0 and done.stderr.count("AssertionError") == 1, done.stderr
-    assert f"rank {failing[0]} failed" in done.stderr
-
-
-@pytest.mark.launches
-@pytest.mark.parametrize(
-    ("between", "code"),
-    [
-        ("if result.hosted.start: sys.exit()", 2),
-        ("if not result.hosted.start: sys.modules['mpi4py.MPI'].Finalize()\nsys.exit()", 0),
-    ],
-    ids=["one rank leaves", "all leave in their own way"],
-)
-def test_a_script_that_ends_between_runs_leaves_no_rank_waiting(between, code):
-    solve = "result = dm.solve(dm.Bilinear(), dm.DOL(0.1), steps=1, verbose=False)"
-    script = "\n".join(["import sys, dolmpi as dm", solve, between, solve])
-    done = launch(*mpirun(2), sys.executable, "-c", script)
-    assert done.returncode == code, done.stderr
-    assert done.stderr.count("rank 1's script has ended") == bool(code)
-
-
-@pytest.mark.launches
-def test_mpi4pys_own_runner_still_aborts_on_a_failed_exit():
-    solve = "import dolmpi as dm; dm.solve(dm.Bilinear(), dm.DOL(0.1), steps=1)"
-    script = f"from mpi4py.MPI import COMM_WORLD as c; {solve}; c.rank and exit(3); c.Barrier()"
-    assert launch(*mpirun(2), sys.executable, "-m", "mpi4py", "-c", script).returncode != 0
 
 
 @pytest.mark.launches

@@ -13,6 +13,7 @@ THREAD_VARIABLES = (
     "VECLIB_MAXIMUM_THREADS",
 )
 
+_RANK_PROCESS = "DOLMPI_RANK_PROCESS"
 _SIZES = ("OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "MV2_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS")
 _RANKS = ("OMPI_COMM_WORLD_RANK", "PMI_RANK", "PMIX_RANK", "PALS_RANKID", "SLURM_PROCID")
 _SET_BY_MPIRUN = ("OMPI_COMM_WORLD_SIZE", "MPI_LOCALNRANKS", "MV2_COMM_WORLD_SIZE", "PALS_RANKID")
@@ -20,10 +21,15 @@ _SET_BY_MPIRUN = ("OMPI_COMM_WORLD_SIZE", "MPI_LOCALNRANKS", "MV2_COMM_WORLD_SIZ
 
 def launched_size() -> int | None:
     """How many ranks a launcher started, 0 if it does not say, and None if there is no launcher."""
-    if _only_inherits_a_step():
+    if os.environ.get(_RANK_PROCESS) == str(os.getppid()) or _only_inherits_a_step():
         return None
     size = _first(_SIZES)
     return 0 if size is None and _first(_RANKS[:-1]) is not None else size
+
+
+def claim_rank() -> None:
+    """This process has started MPI, so its children are no ranks, whatever they inherit."""
+    os.environ[_RANK_PROCESS] = str(os.getpid())
 
 
 def launched_rank() -> int:

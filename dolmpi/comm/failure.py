@@ -1,6 +1,8 @@
 """Ending the whole job when one rank fails. Left alone, the others would wait for it for ever."""
 
+import atexit
 import os
+import signal
 import sys
 import time
 import traceback
@@ -59,11 +61,15 @@ def _aborter() -> Callable[[int], None] | None:
     return None
 
 
-def end_job_on_uncaught_errors() -> None:
-    """Under a launcher, make an uncaught exception in the user's script end every rank."""
+def guard_script() -> None:
+    """Under a launcher, make an uncaught exception in the user's script end every rank.
+
+    And a rank that has finished outlives USR1, or its death would end others that are saving.
+    """
 
     def hook(kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:
         end_job(error)
 
     if launched_size() not in (None, 1):
         sys.excepthook = hook
+        atexit.register(signal.signal, signal.SIGUSR1, signal.SIG_IGN)

@@ -8,7 +8,7 @@ import numpy as np
 from mpi4py import MPI
 from mpi4py.util import pkl5
 
-from dolmpi.comm.environment import one_thread
+from dolmpi.comm.environment import claim_rank, one_thread
 from dolmpi.comm.failure import end_job
 from dolmpi.comm.roll_call import answer_present
 from dolmpi.comm.supervision import stuck_seconds, tell
@@ -35,7 +35,11 @@ class MpiWorld(World):
 
     def gather(self, value: T) -> list[T]:
         self._agree()
-        return self._objects.gather(value) or []
+        # pkl5's own gather and scatter can deadlock where threads have a communicator each.
+        if self.rank:
+            self._objects.send(value, 0)
+            return []
+        return [value, *(self._objects.recv(source=rank) for rank in range(1, self.size))]
 
     def broadcast(self, value: T | None) -> T:
         self._agree()
@@ -43,7 +47,12 @@ class MpiWorld(World):
 
     def scatter(self, values: list[T] | None) -> T:
         self._agree()
-        return self._objects.scatter(values)
+        if self.rank:
+            return self._objects.recv(source=0)
+        assert values is not None
+        for rank in range(1, self.size):
+            self._objects.send(values[rank], rank)
+        return values[0]
 
     def gather_rows(self, agents: int, *parts: np.ndarray) -> np.ndarray | None:
         self._agree()
@@ -103,6 +112,7 @@ def connect(comm: Any = None) -> Iterator[World]:
     comm = MPI.COMM_WORLD if comm is None else comm
     if not isinstance(comm, MPI.Intracomm) or comm == MPI.COMM_NULL:
         raise InputError(f"comm must be an mpi4py communicator that has this rank, not {comm!r}")
+    claim_rank()
     if comm.size == 1:
         yield World()
         return
