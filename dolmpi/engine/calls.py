@@ -10,6 +10,7 @@ from collections.abc import Callable, Sequence
 from functools import cache, partial
 from itertools import groupby
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import llvmlite.binding as llvm
 import numpy as np
@@ -23,7 +24,7 @@ from dolmpi.compiled import compiled
 Op = Callable[[], object]
 
 _WORD_TYPES = {"q": "i64", "Q": "i64", "d": "double", "?": "i8"}  # LLVM's, by struct code
-_heads: dict[tuple[Any, ...], tuple[int, int]] = {}
+_heads: WeakKeyDictionary[Any, dict[Any, tuple[int, int]]] = WeakKeyDictionary()  # by kernel
 
 
 class Call:
@@ -37,13 +38,13 @@ class Call:
         self.kernel, self.args = kernel, args
         codes: list[str] = []
         words: list[Any] = []
-        signature = kernel, _flatten(args, codes, words)
+        heads, signature = _heads.setdefault(kernel, {}), _flatten(args, codes, words)
         layout = "".join(codes)
-        if signature not in _heads:
+        if signature not in heads:
             with global_compiler_lock:  # a second thread's trampoline would free the first's
-                _heads[signature] = _trampoline(layout)[0], _native_address(kernel, args)
+                heads[signature] = _trampoline(layout)[0], _native_address(kernel, args)
         padded = layout.replace("?", "?7x")
-        self.frame = np.frombuffer(struct.pack(f"QQ{padded}", *_heads[signature], *words), np.int64)
+        self.frame = np.frombuffer(struct.pack(f"QQ{padded}", *heads[signature], *words), np.int64)
 
     def __call__(self) -> None:
         self.kernel(*self.args)

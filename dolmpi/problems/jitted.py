@@ -7,7 +7,7 @@ user's types, and those are never cached on disk.
 
 import ctypes
 from collections.abc import Sequence
-from functools import cache
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -96,7 +96,7 @@ def _answer(
             enter_blaming(frames[at, 2], frames[at, 0])
 
 
-@cache
+@lru_cache(maxsize=64)  # a kernel keeps the arrays of its functions' closures
 def _kernel(gradient: Any, sample: Any, has_data: bool, player: str) -> Any:
     """One agent's gradient for one player, at each requested point. numba prunes the flags."""
     gradient, fills = unpinned(gradient), fills_out(gradient)

@@ -4,8 +4,8 @@ import inspect
 import math
 from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass
-from functools import cache
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numba
 import numpy as np
@@ -14,6 +14,8 @@ from numba.extending import is_jitted
 from dolmpi.errors import InputError
 
 Gradient = Callable[..., Any]
+
+_unpinned: WeakKeyDictionary[Any, Any] = WeakKeyDictionary()
 
 
 @dataclass(frozen=True)
@@ -63,12 +65,13 @@ def _required(function: Any) -> list[str]:
     return [p.name for p in parameters if p.default is p.empty and p.kind < p.VAR_POSITIONAL]
 
 
-@cache
 def unpinned(function: Any) -> Any:
     """A numba function without its declared signatures, which would refuse read-only arrays."""
-    return (
-        function if function._can_compile else numba.jit(function.py_func, **function.targetoptions)
-    )
+    if function._can_compile:
+        return function
+    if function not in _unpinned:
+        _unpinned[function] = numba.jit(function.py_func, **function.targetoptions)
+    return _unpinned[function]
 
 
 def drawer(local: Local, generator: np.random.Generator) -> tuple[Any, tuple[Any, ...]] | None:

@@ -1,6 +1,8 @@
 """numba gradients: the same run as in Python, with no Python in the step."""
 
+import gc
 import sys
+import weakref
 from contextlib import ExitStack
 from typing import NamedTuple
 
@@ -142,3 +144,18 @@ def test_data_that_a_call_cannot_take_falls_back(capsys):
     local = dm.Local(gradient, gradient, data=np.float32(2))
     assert solve(dm.Custom(lambda k: local, 3, 0), dm.DOL(0.2), steps=99, verbose=True).x < 1.0001
     assert "in Python: agent 0's data is not arrays" in capsys.readouterr().err
+
+
+def test_only_the_latest_kernels_keep_a_closures_arrays():
+    held = []
+
+    def agent(k):
+        held.append(weakref.ref(targets := np.ones(2)))
+        return dm.Local(njit(lambda x, y, _: x - targets[0]), njit(lambda x, y, _: -y))
+
+    result = dm.solve(dm.Custom(agent, 0.0, 0.0), dm.DOL(0.2), steps=200, verbose=False)
+    assert jitted._kernel.cache_info().maxsize
+    jitted._kernel.cache_clear()
+    for _ in range(3):  # numba's finalisers let go of one layer at a time
+        gc.collect()
+    assert result.x == pytest.approx(1) and held[0]() is None
