@@ -1,7 +1,12 @@
 """Streams of batches: whole epochs, from any kind of loader, and the same after a break."""
 
 import itertools
+import multiprocessing
+import os
+import signal
 
+import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given, strategies
 from torch_cases import data, shard, shuffling, torch
@@ -55,6 +60,35 @@ def test_also_with_workers():
     check_break(lambda k: shuffling(k, num_workers=1, persistent_workers=True), 4)
 
 
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_workers_outlive_stop_signals_from_all_but_their_parent():
+    def loader(k):
+        options = {"multiprocessing_context": "fork", "worker_init_fn": lambda _: os.umask(0o11)}
+        return data.DataLoader(range(99), num_workers=1, collate_fn=signalled, **options)
+
+    def signalled(rows):
+        for number in (signal.SIGINT, signal.SIGUSR1, signal.SIGTERM):
+            os.kill(os.getpid(), number)
+        return torch.tensor([*rows, os.umask(0o11), os.getpid()])
+
+    stream = Stream(source(loader), 0)
+    rows, masks, processes = zip(*drawn(stream, 20), strict=True)
+    assert rows == tuple(range(20)) and masks[0] == 0o11
+    (worker,) = (each for each in multiprocessing.active_children() if each.pid == processes[0])
+    worker.terminate()
+    worker.join(30)
+    assert worker.exitcode == 0
+
+
+def test_numpy_batches_count_in_the_checksum_and_are_copied():
+    batches = [np.arange(3.0)[::-1], np.ones(3)]
+    before = source(lambda k: batches).checksum()
+    copy_to(torch.device("cpu"), {"rows": batches[1]})["rows"][0] = 2
+    assert source(lambda k: batches).checksum() == before
+    batches[1][0] = 2
+    assert source(lambda k: batches).checksum() != before
+
+
 def test_each_player_and_agent_has_its_own_shuffled_epochs():
     epochs = []
     for agent in (0, 1):
@@ -77,6 +111,10 @@ def test_each_player_and_agent_has_its_own_shuffled_epochs():
         (data.DataLoader(TEN, batch_sampler=[[0, 1], [2, 3, 4]]), 5),
         (data.DataLoader(TEN, None, sampler=data.BatchSampler(range(7), 4, False)), 7),
         ([{"x": torch.zeros(4, 2)}, {"x": torch.zeros(3, 2)}], 7),
+        ([(0.5, np.zeros((4, 2))), (0.5, np.zeros((3, 2)))], 7),
+        ([pd.DataFrame({"x": [1, 2, 3]})] * 2, 6),
+        ([(["a", "b", "c"], [0, 1, 1]), ["d", "e"]], 5),
+        ([0.5, torch.zeros(())], 2),
         (data.DataLoader(Endless()), None),
     ],
 )

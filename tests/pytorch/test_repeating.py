@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from launching import launch, mpirun
-from torch_cases import contents, data, gan, shard, solve, torch
+from torch_cases import contents, data, gan, players, shard, shuffling, solve, torch
 
 import dolmpi as dm
 
@@ -94,3 +94,18 @@ def test_adversarial_training_withstands_the_attack():
     assert done.returncode == 0, done.stderr
     plain, attacked, clean, robust = map(float, re.findall(r"([\d.]+)%", done.stdout))
     assert min(plain, clean) > 90 and robust > attacked + 30
+
+
+def test_a_compiled_module_trains_like_a_plain_one():
+    def trained(wrap):
+        generator, critic = players()
+        fake = wrap(generator)
+
+        def loss(real):
+            return critic(real).mean() - critic(fake(torch.randn(3, 3))).mean()
+
+        problem = dm.Torch(generator.parameters(), critic, loss, shuffling)
+        return solve(problem).iterates, generator[1].running_mean.numpy()
+
+    compiled = trained(lambda module: torch.compile(module, backend="eager"))
+    np.testing.assert_equal(compiled, trained(lambda module: module))

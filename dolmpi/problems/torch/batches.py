@@ -1,7 +1,6 @@
 """An agent's loader as endless streams of batches that can be taken up again at any place."""
 
-import copy
-from collections.abc import Callable, Iterable, Iterator, Sequence, Sized
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Sized
 from typing import Any
 
 import torch
@@ -10,6 +9,7 @@ from torch.utils import data
 from dolmpi.errors import InputError
 from dolmpi.problems.torch.randomness import Randomness
 from dolmpi.problems.torch.tensors import checksum, tensors_in
+from dolmpi.problems.torch.workers import with_resumable_workers
 
 _END = object()
 
@@ -43,8 +43,7 @@ class Source:
         """How many examples the loader draws from, if it tells."""
         loader = self._loader
         if isinstance(loader, Sequence):
-            firsts = [next(iter(tensors_in(batch)), torch.empty(())) for batch in loader]
-            return sum(len(first) if first.ndim else 1 for first in firsts)
+            return sum(_examples(batch) or 1 for batch in loader)
         dataset = getattr(loader, "dataset", None)
         if not isinstance(dataset, Sized):
             return None
@@ -77,10 +76,8 @@ class Source:
                 "loader(k) must return a DataLoader or another iterable of batches, "
                 f"not {type(loader).__name__}"
             )
-        if getattr(loader, "persistent_workers", False):
-            # Lasting workers are seeded only once, and serve only one stream.
-            loader = copy.copy(loader)
-            vars(loader)["persistent_workers"] = False
+        if isinstance(loader, data.DataLoader) and loader.num_workers:
+            return with_resumable_workers(loader)
         return loader
 
 
@@ -114,6 +111,16 @@ class Stream:
     def _read(self, batches: Iterator[Any], place: int) -> Any:
         self._source.seed("batch", self._side, self.epoch, place)
         return next(batches, _END)
+
+
+def _examples(batch: Any) -> int:
+    """The length of a batch's first tensor, array, data frame or plain list; 0 if it has none."""
+    if hasattr(batch, "shape"):
+        return next(iter(batch.shape), 0)
+    parts = tuple(batch.values()) if isinstance(batch, Mapping) else batch
+    if not isinstance(parts, list | tuple):
+        return 0
+    return next(filter(None, map(_examples, parts)), len(parts) if isinstance(parts, list) else 0)
 
 
 def _samplers(loader: Any) -> Iterator[Any]:

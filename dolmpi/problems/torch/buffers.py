@@ -1,6 +1,8 @@
 """What modules hold beside trainable parameters: buffers, such as batch-norm statistics, of which
 each agent has its own, and frozen parameters, which all share."""
 
+import sys
+import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -41,7 +43,7 @@ class Buffers:
                 for (holder, name), tensor in list(self._own.items())[known:]:
                     holder._buffers[name] = tensor.clone()
 
-        with self.borrowed(), register_module_forward_pre_hook(notice):
+        with _uncompiled(), self.borrowed(), register_module_forward_pre_hook(notice):
             self.place(self.read())
             yield
 
@@ -135,3 +137,14 @@ class Buffers:
                 self._own[module, name] = tensor
         for child in module.children():
             self._adopt(child, side)
+
+
+@contextmanager
+def _uncompiled() -> Iterator[None]:
+    """torch.compile warns of a global hook, and fails to trace it."""
+    if "torch._dynamo" not in sys.modules:  # nothing is compiled, and importing it is slow
+        yield
+        return
+    with torch.compiler.set_stance("force_eager"), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", ".*when there are global hooks")
+        yield

@@ -29,17 +29,23 @@ def checksum(tensors: Iterable[torch.Tensor], start: int = 0) -> int:
 
 
 def tensors_in(batch: Any) -> list[torch.Tensor]:
-    return [leaf for leaf in tree_leaves(batch) if isinstance(leaf, torch.Tensor)]
+    """With numpy's numbers as tensors too."""
+    leaves = tree_leaves(batch)
+    arrays = [each for each in leaves if isinstance(each, np.ndarray) and each.dtype.kind in "biuf"]
+    tensors = [each for each in leaves if isinstance(each, torch.Tensor)]
+    return tensors + [torch.from_numpy(np.require(each, None, ["C", "W"])) for each in arrays]
 
 
 def copy_to(device: torch.device, batch: Any) -> Any:
     """A copy, so that a loss that changes its batch in place cannot affect the next call."""
     if isinstance(batch, torch.Tensor):
         return batch.to(device, copy=True)
+    if isinstance(batch, np.ndarray):
+        return batch.copy()
     if isinstance(batch, PackedSequence):  # its sizes must stay on the CPU
         return batch._replace(data=batch.data.clone()).to(device)  # type: ignore[arg-type]
     if type(batch) in (list, tuple):  # the usual batch; the general way is slower
         return type(batch)(copy_to(device, part) for part in batch)
-    kinds = torch.Tensor, PackedSequence
+    kinds = torch.Tensor, np.ndarray, PackedSequence
     move = partial(copy_to, device)
     return tree_map_only(kinds, move, batch, is_leaf=lambda part: isinstance(part, kinds))
