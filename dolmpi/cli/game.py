@@ -7,7 +7,8 @@ import sys
 
 import numpy as np
 
-from dolmpi.games.solver import DEFAULT_STEPS, METHODS, GameInterrupted, GameResult, solve_game
+from dolmpi.games.hybrid import DEFAULT_STEPS
+from dolmpi.games.solver import METHODS, GameInterrupted, GameResult, solve_game
 from dolmpi.wording import encodable, printable
 
 EXIT_CODES = {"converged": 0, "finished": 0, "stalled": 1, "interrupted": 130}

@@ -14,7 +14,7 @@ from dolmpi.games.pivoting import pivot
 # Games go straight to an exact solve within these limits: on the shorter side, and on the entries.
 PIVOTED, DIRECT = [(200, 40_000), (40, 10_000_000)], (200, 100_000)
 MOST_SUBGAME_ENTRIES = 50_000_000
-FIRST_STEPS = 100
+FIRST_STEPS, DEFAULT_STEPS = 100, 100_000
 
 
 def solve(best: Certificate, tol: float, most_steps: int) -> int:
@@ -44,7 +44,8 @@ def solve(best: Certificate, tol: float, most_steps: int) -> int:
         before = best.gap
         steps = min(max(FIRST_STEPS, search.steps // 2), most_steps - search.steps)
         search.run(steps, tol)
-        if best.gap <= tol or search.steps == most_steps:
+        is_last_resort = search.steps == most_steps >= DEFAULT_STEPS
+        if best.gap <= tol or (search.steps == most_steps and not is_last_resort):
             break
         if before / 2 < best.gap < 100 * best.rounding + 1e-14 * best.pure_gap:
             break  # only rounding error is left
@@ -54,6 +55,8 @@ def solve(best: Certificate, tol: float, most_steps: int) -> int:
         rate = np.log(before / best.gap) / steps
         ahead = 2 * np.log(best.gap / tol) / max(rate, 1e-12) * step_cost
         credit = 2.0 * search.steps * step_cost - spent
+        if is_last_resort:
+            credit = ahead = np.inf
         if subgame.cost <= min(credit, ahead):
             while subgame.cost < np.inf and credit > -search.steps * step_cost:
                 spent, credit = spent + subgame.cost, credit - subgame.cost

@@ -15,7 +15,6 @@ from dolmpi.games.certificate import Certificate, dense
 
 METHODS = ("auto", "omwu", "mwu")
 RELATIVE_TOL = 1e-8
-DEFAULT_STEPS = 100_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,7 +77,7 @@ def solve_game(
     started = time.perf_counter()
     best = Certificate(payoffs)
     goal = max(RELATIVE_TOL * best.pure_gap, 16 * best.rounding) if tol is None else float(tol)
-    most_steps, steps_run = int(steps or DEFAULT_STEPS), 0
+    most_steps, steps_run = int(steps or hybrid.DEFAULT_STEPS), 0
 
     def result(status: str) -> GameResult:
         row_names, column_names = names

@@ -89,7 +89,7 @@ def spectral_gap(turns: Sequence[Weights], perron: np.ndarray) -> float:
     for round_ in range(1000):
         values = values @ matrices[round_ % len(turns)]
         values -= perron @ values
-        if (norm := np.linalg.norm(values)) < 1e-14:
+        if (norm := np.linalg.norm(values)) < 1e-10:
             return 1.0
         values /= norm
         logs.append(np.log(norm))

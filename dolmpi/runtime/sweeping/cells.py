@@ -44,6 +44,16 @@ def build_cells(points: Sequence[Point], folder: Path, ranks: int) -> list[Cell]
     return cells
 
 
+def in_loading_order(cells: Sequence[Cell]) -> list[tuple[int, Cell]]:
+    """The cells with their places, so that loaded data serves the next one. Ranks agree on it."""
+    firsts: dict[int, int] = {}
+    keys = [
+        [firsts.setdefault(id(part), place) for part in (cell.spec.problem, cell.spec.network)]
+        for place, cell in enumerate(cells)
+    ]
+    return sorted(enumerate(cells), key=lambda pair: keys[pair[0]])
+
+
 @contextmanager
 def naming(labels: dict[str, Any]) -> Iterator[None]:
     """Name the cell in any error inside."""
@@ -63,7 +73,7 @@ def title(labels: dict[str, Any]) -> str:
     return ", ".join(f"{axis} = {label}" for axis, label in labels.items())
 
 
-def _spec(table: Table, folder: Path, ranks: int, built: dict[tuple[str, ...], Spec]) -> Spec:
+def _spec(table: Table, folder: Path, ranks: int, built: dict[tuple[str, ...], Any]) -> Spec:
     given = {part: table[part] for part in PARTS if not isinstance(table.get(part, {}), dict)}
     for part, value in given.items():
         if not isinstance(value, PARTS[part]):
@@ -86,7 +96,8 @@ def _spec(table: Table, folder: Path, ranks: int, built: dict[tuple[str, ...], S
             "set network.agents: a sweep's ranks share out whole trials, so their number does "
             "not give the number of agents, and each of them must see all the agents' files"
         )
-    network = given.get("network", spec.network)
+    network = given.get("network", spec.network)  # a problem affects only its number of agents
+    network = built.setdefault((network_key[-1], str(network.agents)), network)
     spec = dataclasses.replace(spec, network=network, from_files={**from_files, **spec.from_files})
     built[problem_key] = built[network_key] = spec
     return spec

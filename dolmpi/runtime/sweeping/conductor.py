@@ -18,7 +18,7 @@ from dolmpi.runtime.result import Status
 from dolmpi.runtime.signals import listening
 from dolmpi.runtime.sweeping import crew
 from dolmpi.runtime.sweeping.attempt import Shelf
-from dolmpi.runtime.sweeping.cells import Cell
+from dolmpi.runtime.sweeping.cells import Cell, in_loading_order
 from dolmpi.runtime.sweeping.crew import Hand, Job, Shift, Worker
 from dolmpi.runtime.sweeping.folder import SweepFolder
 from dolmpi.runtime.sweeping.rehearsal import Rehearsal, rehearse_all
@@ -76,9 +76,8 @@ class _Ledger:
         self._done: list[Trial] = folder.begin(cells, rehearsals, trials) if folder else []
         self.trials = folder.manifest["trials"] if folder else trials
         done = {trial[:2] for trial in self._done}
-        # Trial by trial, so that an unfinished sweep already compares its cells, and problem by
-        # problem, so that loaded data serves the next cell.
-        keys = [cell.key for cell in sorted(cells, key=lambda cell: id(cell.spec.problem))]
+        # Trial by trial, so that an unfinished sweep already compares its cells.
+        keys = [cell.key for _, cell in in_loading_order(cells)]
         jobs = ((key, trial) for trial in range(self.trials) for key in keys)
         self._left = dict.fromkeys(job for job in jobs if job not in done)
         self._under_way: list[Job | None] = [None] * world.size

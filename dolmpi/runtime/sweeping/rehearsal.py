@@ -12,7 +12,7 @@ from dolmpi.comm.world import World
 from dolmpi.errors import InputError
 from dolmpi.runtime import identity
 from dolmpi.runtime.sweeping.attempt import Attempt, Shelf
-from dolmpi.runtime.sweeping.cells import Cell, naming
+from dolmpi.runtime.sweeping.cells import Cell, in_loading_order, naming
 from dolmpi.runtime.sweeping.tables import OWN_COLUMNS
 
 _STEPS = 3
@@ -30,7 +30,7 @@ def rehearse_all(cells: Sequence[Cell], world: World, shelf: Shelf) -> list[Rehe
     may have to run any trial."""
     identity.refuse_disagreement(world, {"the grid": _checksum([cell.key for cell in cells])})
     sources, found = set(), {}
-    for place, cell in enumerate(cells):
+    for place, cell in in_loading_order(cells):
         data = getattr(cell.spec.problem, "data", None)
         source = data if isinstance(data, Path) else id(cell.spec.problem)
         is_common = source not in sources
