@@ -5,6 +5,8 @@ z = A.T x - lower stay positive while x s and y z, whose total is the gap, fall 
 """
 
 from contextlib import suppress
+from operator import add
+from typing import Any
 
 import numpy as np
 
@@ -12,6 +14,7 @@ from dolmpi.games.certificate import Certificate
 from dolmpi.games.cholesky import Cholesky
 
 MOST_ITERATIONS = 200
+REFINEMENTS = 3
 PATIENCE = 8  # iterations without progress, once rounding error has taken over
 
 Pair = tuple[np.ndarray, np.ndarray]
@@ -104,10 +107,11 @@ class _Path:
         constant = (np.einsum("ij,ij->i", self.scratch, self.scratch) + s / x).min() / len(x)
         factor = Cholesky(self.scratch, s / x, constant)
         balance = factor.solve(np.ones_like(x))
-        s_error, z_error = self.upper - payoffs @ y - s, x @ payoffs - self.lower - z
-        x_error, y_error = 1 - x.sum(), 1 - y.sum()
+        slacks = self.upper - payoffs @ y - s, x @ payoffs - self.lower - z
+        totals = 1 - x.sum(), 1 - y.sum()
 
-        def direction(xs_change: np.ndarray, yz_change: np.ndarray) -> tuple:
+        def solve(xs_change: np.ndarray, yz_change: Any, slacks: tuple, totals: tuple) -> tuple:
+            (s_error, z_error), (x_error, y_error) = slacks, totals
             push = weights * (yz_change / y - z_error)
             excess = y_error - push.sum()
             dx = factor.solve(xs_change / x - s_error + payoffs @ push + mean * excess)
@@ -117,6 +121,18 @@ class _Path:
             change = dx @ payoffs - d_lower
             dy = push - weights * change
             return dx, dy, s_error + d_upper - payoffs @ dy, z_error + change, d_upper, d_lower
+
+        def direction(xs_change: np.ndarray, yz_change: np.ndarray) -> tuple:
+            """Near the end, the normal equations of a degenerate game lose half the digits."""
+            step = solve(xs_change, yz_change, slacks, totals)
+            for _ in range(REFINEMENTS):
+                dx, dy, ds = step[:3]
+                missed = xs_change - s * dx - x * ds
+                left = totals[0] - dx.sum(), totals[1] - dy.sum()
+                if abs(missed).sum() + abs(left[1]) < 1e-3 * self.gap:
+                    break
+                step = tuple(map(add, step, solve(missed, 0.0, (0, 0), left)))
+            return step
 
         def lengths(step: tuple) -> tuple[float, float]:
             dx, dy, ds, dz = step[:4]

@@ -229,3 +229,18 @@ def test_a_dense_game_loads_no_heavy_library(tmp_path):
     )
     output = subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, timeout=60)
     assert output.strip() == b"set()"
+
+
+@pytest.mark.parametrize("seed", [7, 17, 36, 221])
+def test_nearly_low_rank_games_converge(seed):
+    normal = np.random.default_rng(seed).normal
+    solved(np.tanh(np.outer(normal(size=450), normal(size=150))))
+    normal = np.random.default_rng(seed).normal
+    solved((normal(size=(300, 3)) * [1, 3e-5, 1e-9]) @ normal(size=(3, 300)))
+
+
+def test_the_default_step_limit_ends_in_an_exact_solve(monkeypatch):
+    monkeypatch.setattr(hybrid, "DEFAULT_STEPS", 20)
+    prizes = np.arange(1.0, 501)
+    result = solved(sparse.diags_array(prizes).tocsr())
+    assert result.steps == 20 and result.value == pytest.approx(1 / (1 / prizes).sum())

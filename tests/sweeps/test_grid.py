@@ -65,6 +65,16 @@ def test_cells_share_a_loaded_table_and_stay_exact(game, kind, monkeypatch):
         assert_is_the_run(pd.DataFrame(result.histories), row, single)
 
 
+def test_the_order_of_axes_does_not_change_how_often_a_table_is_read(game, monkeypatch):
+    features = np.random.default_rng(0).standard_normal((60, 3))
+    np.savez("rows.npz", X=features, y=features[:, 0] > 0.2)
+    game.write_text('steps = 5\n[problem]\nkind = "auc"\ndata = "rows.npz"\n')
+    reads, read_table = [], dataset.read_table
+    monkeypatch.setattr(dataset, "read_table", lambda *args: reads.append(1) or read_table(*args))
+    dm.sweep(game, {"algorithm.mu_x": [0.01, 0.02, 0.03], "network.agents": [2, 3]})
+    assert len(reads) == 4  # for each number of agents, a rehearsal and the trials
+
+
 @dataclasses.dataclass(frozen=True)
 class Damped(dm.Algorithm):
     pull: float = 0.5
