@@ -7,7 +7,7 @@ import numpy as np
 from mpi4py import MPI
 from numba import types
 
-from dolmpi.comm.native import Stopwatch, address, begin_wait, call_c, end_wait, handle
+from dolmpi.comm.native import C_FUNCTIONS, Stopwatch, address, begin_wait, call_c, end_wait, handle
 from dolmpi.compiled import compiled, inlined
 from dolmpi.engine.calls import Call, Op
 
@@ -37,7 +37,7 @@ class Bells:
         """The addresses of the bells that neighbours ring for this rank, and that it rings for
         them. All must have made theirs before any is rung."""
         for bell in own.tolist():
-            ctypes.CDLL(MPI.__file__).sem_init(ctypes.c_void_p(bell), 1, 0)
+            C_FUNCTIONS.sem_init(ctypes.c_void_p(bell), 1, 0)
         self._own, self._theirs, self._state = own, theirs, np.zeros(4, np.int64)
         self._library = _Library._make(map(address, _Library._fields))
         self._waiting = handle(comm), np.zeros(16, np.int64), Stopwatch.of(waited)

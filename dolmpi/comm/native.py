@@ -12,11 +12,11 @@ from numba.extending import intrinsic
 
 from dolmpi.compiled import inlined
 
+C_FUNCTIONS = ctypes.CDLL(MPI.__file__)  # of the MPI library that mpi4py has loaded, and of libc
+
 
 def address(function: str) -> int:
-    """Of a C function in the MPI library that mpi4py has loaded, or in libc."""
-    pointer = getattr(ctypes.CDLL(MPI.__file__), function)
-    return ctypes.cast(pointer, ctypes.c_void_p).value or 0
+    return ctypes.cast(getattr(C_FUNCTIONS, function), ctypes.c_void_p).value or 0
 
 
 def handle(thing: Any) -> int:
