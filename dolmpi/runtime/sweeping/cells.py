@@ -12,6 +12,7 @@ import numpy as np
 
 from dolmpi.comm.world import World
 from dolmpi.errors import InputError
+from dolmpi.network import Network
 from dolmpi.runtime.spec import Spec
 from dolmpi.runtime.specfile import Table
 from dolmpi.runtime.sweeping.grid import PARTS, Point
@@ -32,11 +33,12 @@ class Cell(NamedTuple):
 
 def build_cells(points: Sequence[Point], folder: Path, ranks: int) -> list[Cell]:
     """Cells that agree on a problem or a network share one object."""
-    built: dict[tuple[str, ...], Any] = {}
+    built: dict[tuple[str, ...], Spec] = {}
+    networks: dict[tuple[str, int], Network] = {}
     cells = []
     for labels, table in points:
         with naming(labels):
-            spec = _spec(table, folder, ranks, built)
+            spec = _spec(table, folder, ranks, built, networks)
         objects: list[Any] = []
         json.dumps(table, default=objects.append)
         described = json.loads(json.dumps(spec.to_table("<graph>"), default=_describe))
@@ -73,7 +75,13 @@ def title(labels: dict[str, Any]) -> str:
     return ", ".join(f"{axis} = {label}" for axis, label in labels.items())
 
 
-def _spec(table: Table, folder: Path, ranks: int, built: dict[tuple[str, ...], Any]) -> Spec:
+def _spec(
+    table: Table,
+    folder: Path,
+    ranks: int,
+    built: dict[tuple[str, ...], Spec],
+    networks: dict[tuple[str, int], Network],
+) -> Spec:
     given = {part: table[part] for part in PARTS if not isinstance(table.get(part, {}), dict)}
     for part, value in given.items():
         if not isinstance(value, PARTS[part]):
@@ -97,7 +105,7 @@ def _spec(table: Table, folder: Path, ranks: int, built: dict[tuple[str, ...], A
             "not give the number of agents, and each of them must see all the agents' files"
         )
     network = given.get("network", spec.network)  # a problem affects only its number of agents
-    network = built.setdefault((network_key[-1], str(network.agents)), network)
+    network = networks.setdefault((network_key[-1], network.agents), network)
     spec = dataclasses.replace(spec, network=network, from_files={**from_files, **spec.from_files})
     built[problem_key] = built[network_key] = spec
     return spec
