@@ -28,7 +28,6 @@ from .problems.nonconvex_pl import NonconvexPL as NonconvexPL
 from .problems.per_sample_logistic import PerSampleLogistic as PerSampleLogistic
 from .problems.policy_evaluation import PolicyEvaluation as PolicyEvaluation
 from .problems.robust_logistic import RobustLogistic as RobustLogistic
-from .problems.torch.problem import Torch as Torch
 from .report.page import write_report as write_report
 from .runtime.predict import predict as predict
 from .runtime.result import Progress as Progress
@@ -37,8 +36,9 @@ from .runtime.result import Status as Status
 from .runtime.resume import resume as resume
 from .runtime.solve import run as run
 from .runtime.solve import solve as solve
-from .runtime.sweep import sweep as sweep
-from .runtime.sweeping.result import SweepResult as SweepResult
 from .sets import Ball as Ball
 from .sets import Box as Box
 from .sets import Simplex as Simplex
+from .sweeps.result import SweepResult as SweepResult
+from .sweeps.sweep import sweep as sweep
+from .torch.problem import Torch as Torch

@@ -7,8 +7,8 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from dolmpi.compiled import compiled
-from dolmpi.engine.calls import Call, Op
+from dolmpi.engine.jit import compiled
+from dolmpi.engine.jit.calls import Call, Op
 from dolmpi.engine.norms import squared_norm
 from dolmpi.errors import InputError, unknown
 from dolmpi.options import Options, option

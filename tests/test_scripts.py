@@ -60,7 +60,7 @@ def test_a_scripts_own_exception_ends_the_job():
 def test_an_exception_before_mpi_has_started_ends_the_job(failing, pause):
     script = f"""
 import time, dolmpi as dm
-from dolmpi.comm.environment import launched_rank
+from dolmpi.supervision.environment import launched_rank
 assert launched_rank() not in {failing}
 time.sleep({pause})
 dm.solve(dm.Bilinear(), dm.DOL(0.1), steps=1)

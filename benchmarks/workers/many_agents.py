@@ -7,7 +7,7 @@ import time
 from reporting import report
 
 import dolmpi as dm
-from dolmpi.comm.world import join
+from dolmpi.supervision.joining import join
 
 graph, agents, steps = sys.argv[1], int(sys.argv[2]), int(sys.argv[3])
 dm.solve(dm.Bilinear(), dm.DOL(0.2), dm.Network(graph, agents=4), steps=1, verbose=False)  # imports

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from dolmpi.algorithms.base import Algorithm
-from dolmpi.compiled import compiled
+from dolmpi.engine.jit import compiled
 from dolmpi.engine.step import Step
 from dolmpi.engine.vector import Vector
 from dolmpi.errors import InputError

@@ -10,17 +10,17 @@ import numpy as np
 
 from dolmpi.cli.arguments import add_json, add_ranks, add_spec
 from dolmpi.cli.printing import aligned
-from dolmpi.comm.world import join
 from dolmpi.engine.machine import FRESH
 from dolmpi.errors import InputError
 from dolmpi.network.spectrum import DENSE_AGENTS
 from dolmpi.problems.base import Block
 from dolmpi.runtime.display import describe
-from dolmpi.runtime.kinds import kind_of
 from dolmpi.runtime.run import prepare
 from dolmpi.runtime.solve import load_spec
-from dolmpi.runtime.spec import Spec
-from dolmpi.runtime.specfile import parse_assignments
+from dolmpi.spec.file import parse_assignments
+from dolmpi.spec.kinds import kind_of
+from dolmpi.spec.spec import Spec
+from dolmpi.supervision.joining import join
 from dolmpi.wording import printable
 
 MOST_LISTED, FIRST_LISTED = 20, 5  # agents: all up to the one, and beyond it the first few

@@ -10,11 +10,12 @@ from importlib.metadata import version
 from pathlib import Path
 
 from dolmpi.cli.launcher import find_launcher, launch_environment
-from dolmpi.cli.slurm import srun_for
-from dolmpi.comm.environment import launched_size
-from dolmpi.comm.library import Library, find_library
-from dolmpi.comm.world import World, join
+from dolmpi.comm.world import World
 from dolmpi.errors import InputError
+from dolmpi.supervision.environment import launched_size
+from dolmpi.supervision.joining import join
+from dolmpi.supervision.library import Library, find_library
+from dolmpi.supervision.slurm import srun_for
 from dolmpi.wording import listed
 
 FAILED = 1
@@ -49,7 +50,7 @@ def _show(name: str, text: str) -> None:
 
 
 def _cache_folder() -> str:
-    from dolmpi.compiled import cache_folder
+    from dolmpi.engine.jit import cache_folder
 
     return (
         cache_folder()

@@ -31,8 +31,8 @@ def run(args: argparse.Namespace) -> int:
     from dolmpi.cli.template import commented
     from dolmpi.data.agent_files import count_files
     from dolmpi.runtime.run import prepare
-    from dolmpi.runtime.spec import Settings, Spec
-    from dolmpi.runtime.specfile import changed, parse_assignments
+    from dolmpi.spec.file import changed, parse_assignments
+    from dolmpi.spec.spec import Settings, Spec
 
     path = _spec_path(args.path, args.overwrite)
     table: dict[str, Any] = {
@@ -69,7 +69,7 @@ def _spec_path(path: Path, overwrite: bool) -> Path:
 
 
 def _problem(args: argparse.Namespace, folder: Path) -> dict[str, Any]:
-    from dolmpi.runtime.kinds import built_in
+    from dolmpi.spec.kinds import built_in
 
     kind, cls = built_in("problem", args.kind or ("auc" if args.data else "bilinear"))
     fields = {field.name: field for field in dataclasses.fields(cls)}

@@ -11,14 +11,14 @@ import subprocess
 import sys
 from pathlib import Path
 
-from dolmpi.cli import slurm
 from dolmpi.cli.launcher import find_launcher, launch_environment
 from dolmpi.cli.outcome import EXIT_CODES
-from dolmpi.comm.failure import BAD_INPUT, CRASHED, INTERRUPTED
-from dolmpi.comm.library import find_library
 from dolmpi.errors import InputError
 from dolmpi.store.manifest import status_of
 from dolmpi.store.names import PROGRESS, saved_step
+from dolmpi.supervision import slurm
+from dolmpi.supervision.failure import BAD_INPUT, CRASHED, INTERRUPTED
+from dolmpi.supervision.library import find_library
 from dolmpi.wording import warn
 
 MOST_IDLE_STARTS = 3  # in a row, that save no further step

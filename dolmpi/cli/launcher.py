@@ -9,9 +9,9 @@ import sysconfig
 from pathlib import Path
 
 from dolmpi.cli.arguments import add_json
-from dolmpi.comm.environment import TERMINAL_WIDTH, one_thread
 from dolmpi.errors import InputError
 from dolmpi.store.manifest import status_of
+from dolmpi.supervision.environment import TERMINAL_WIDTH, one_thread
 
 RESTARTS = 3
 
@@ -60,7 +60,7 @@ def add_restarts(parser: argparse.ArgumentParser) -> None:
 
 def launch(ranks: int, words: list[str]) -> int:
     """Run the command `words` on that many ranks, and give its exit code."""
-    from dolmpi.cli.supervisor import Supervisor
+    from dolmpi.supervision.supervisor import Supervisor
 
     prefix = [find_launcher(), "-n", str(ranks), sys.executable, "-P", "-m", "dolmpi"]
     saves = words[0] in ("run", "resume", "sweep")

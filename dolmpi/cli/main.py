@@ -8,10 +8,10 @@ import os
 import sys
 from typing import NoReturn
 
-from dolmpi.comm.environment import launched_rank, launched_size, one_thread
-from dolmpi.comm.failure import BAD_INPUT
-from dolmpi.comm.world import join
 from dolmpi.errors import InputError, unknown
+from dolmpi.supervision.environment import launched_rank, launched_size, one_thread
+from dolmpi.supervision.failure import BAD_INPUT
+from dolmpi.supervision.joining import join
 
 COMMANDS = {
     "run": "run a spec file",

@@ -7,10 +7,11 @@ from contextlib import redirect_stdout
 from typing import TYPE_CHECKING
 
 from dolmpi.cli.launcher import resume_command
-from dolmpi.comm.failure import CRASHED, DIVERGED, INTERRUPTED
-from dolmpi.comm.supervision import tell
-from dolmpi.comm.world import World, join
-from dolmpi.runtime.signals import listening
+from dolmpi.comm.world import World
+from dolmpi.supervision.failure import CRASHED, DIVERGED, INTERRUPTED
+from dolmpi.supervision.joining import join
+from dolmpi.supervision.notes import tell
+from dolmpi.supervision.signals import listening
 
 if TYPE_CHECKING:
     from dolmpi.runtime.result import Result

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from dolmpi.comm.world import World
 from dolmpi.errors import InputError
-from dolmpi.runtime.specfile import parse_assignments, read_spec
+from dolmpi.spec.file import parse_assignments, read_spec
 from dolmpi.store.manifest import run_manifest
 from dolmpi.store.names import SPEC
 

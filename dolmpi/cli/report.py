@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from dolmpi.comm.world import join
+from dolmpi.supervision.joining import join
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from dolmpi.cli.arguments import add_json, add_ranks
 from dolmpi.cli.printing import aligned
-from dolmpi.comm.world import join
+from dolmpi.supervision.joining import join
 from dolmpi.wording import counted
 
 STUDIES = {

@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING
 from dolmpi.cli.arguments import add_json, add_ranks, add_set
 from dolmpi.cli.launcher import add_restarts
 from dolmpi.cli.outcome import conduct
-from dolmpi.comm.world import World, join
+from dolmpi.comm.world import World
 from dolmpi.store.names import is_sweep
+from dolmpi.supervision.joining import join
 
 if TYPE_CHECKING:
     from dolmpi.runtime.result import Result
@@ -34,7 +35,7 @@ def run(args: argparse.Namespace) -> int:
     def work(world: World) -> "Result":
         from dolmpi.runtime.loop import Outputs
         from dolmpi.runtime.resume import carry_on
-        from dolmpi.runtime.specfile import parse_assignments
+        from dolmpi.spec.file import parse_assignments
 
         changes = parse_assignments(args.set)
         for key in {"problem.data", "problem.test", "problem.payoffs", "problem.matrices"}:

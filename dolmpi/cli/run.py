@@ -32,7 +32,7 @@ def run(args: argparse.Namespace) -> int:
     def work(world: World) -> "Result":
         from dolmpi.runtime.loop import Outputs, execute
         from dolmpi.runtime.solve import load_spec
-        from dolmpi.runtime.specfile import parse_assignments
+        from dolmpi.spec.file import parse_assignments
 
         spec = load_spec(args.spec, parse_assignments(args.set), world)
         with ExitStack() as cleanup:

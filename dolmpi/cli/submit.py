@@ -8,10 +8,11 @@ import sys
 from contextlib import redirect_stdout
 from pathlib import Path
 
-from dolmpi.cli import job, slurm
+from dolmpi.cli import job
 from dolmpi.cli.arguments import add_json, add_spec
 from dolmpi.cli.preflight import check_folder, check_run, check_spec
 from dolmpi.errors import InputError
+from dolmpi.supervision import slurm
 
 MOST_TASKS = 10**6
 

@@ -12,13 +12,14 @@ from dolmpi.cli.arguments import add_json, add_ranks, add_spec
 from dolmpi.cli.launcher import add_restarts, resume_command
 from dolmpi.cli.outcome import EXIT_CODES
 from dolmpi.cli.printing import aligned
-from dolmpi.comm.supervision import tell
-from dolmpi.comm.world import World, join
+from dolmpi.comm.world import World
 from dolmpi.errors import InputError
+from dolmpi.supervision.joining import join
+from dolmpi.supervision.notes import tell
 from dolmpi.wording import encodable
 
 if TYPE_CHECKING:
-    from dolmpi.runtime.sweeping.result import SweepResult
+    from dolmpi.sweeps.result import SweepResult
 
 _MOST_LISTED = 20
 
@@ -59,11 +60,11 @@ def resume(args: argparse.Namespace) -> int:
 
 def _work(args: argparse.Namespace, world: World) -> "SweepResult":
     from dolmpi.runtime.loop import Outputs
-    from dolmpi.runtime.specfile import parse_assignments
-    from dolmpi.runtime.sweep import plan, saved_plan
-    from dolmpi.runtime.sweeping.conductor import conduct
-    from dolmpi.runtime.sweeping.grid import parse_grid
+    from dolmpi.spec.file import parse_assignments
     from dolmpi.store.names import is_sweep
+    from dolmpi.sweeps.conductor import conduct
+    from dolmpi.sweeps.grid import parse_grid
+    from dolmpi.sweeps.sweep import plan, saved_plan
 
     if world.broadcast(is_sweep(args.spec)):
         if args.grid or args.set or args.out:

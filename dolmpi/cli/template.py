@@ -12,7 +12,7 @@ from dolmpi.algorithms import ALGORITHMS
 from dolmpi.network.families import FAMILIES
 from dolmpi.options import Options
 from dolmpi.problems import PROBLEMS
-from dolmpi.runtime.spec import SECTIONS, Settings, Spec
+from dolmpi.spec.spec import SECTIONS, Settings, Spec
 
 _WIDTH, _HELP_COLUMN = 100, 28
 _HEAD = """\

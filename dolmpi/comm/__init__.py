@@ -1,1 +1,1 @@
-"""The ranks of a job and the exchange between neighbours. Only this package imports mpi4py."""
+"""The ranks of a job and the exchange between neighbours."""

@@ -8,8 +8,8 @@ from mpi4py import MPI
 from numba import types
 
 from dolmpi.comm.native import C_FUNCTIONS, Stopwatch, address, begin_wait, call_c, end_wait, handle
-from dolmpi.compiled import compiled, inlined
-from dolmpi.engine.calls import Call, Op
+from dolmpi.engine.jit import compiled, inlined
+from dolmpi.engine.jit.calls import Call, Op
 
 BELL_BYTES = 128  # processors fetch cache lines in pairs
 

@@ -10,8 +10,8 @@ from numba import types
 from dolmpi.comm.links import Route
 from dolmpi.comm.mpi import MpiWorld
 from dolmpi.comm.native import Stopwatch, address, begin_wait, call_c, end_wait, handle
-from dolmpi.compiled import compiled, inlined
-from dolmpi.engine.calls import Call, Op
+from dolmpi.engine.jit import compiled, inlined
+from dolmpi.engine.jit.calls import Call, Op
 from dolmpi.errors import InputError
 
 _MOST_ENTRIES = 2**31 - 1  # MPI counts are C ints

@@ -10,9 +10,9 @@ import numpy as np
 from dolmpi.comm.faults import Faults, drop_links, hold_sleepers, is_asleep
 from dolmpi.comm.links import Links, links_into, routes
 from dolmpi.comm.world import World
-from dolmpi.compiled import compiled
-from dolmpi.engine.calls import Call, Op
 from dolmpi.engine.draws import root_key
+from dolmpi.engine.jit import compiled
+from dolmpi.engine.jit.calls import Call, Op
 from dolmpi.engine.layout import aligned_zeros
 from dolmpi.engine.sums import weighted_sum
 from dolmpi.network import Network

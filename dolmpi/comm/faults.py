@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from dolmpi.comm.links import Links
-from dolmpi.compiled import compiled, inlined
 from dolmpi.engine.draws import subkey, uniform
+from dolmpi.engine.jit import compiled, inlined
 
 
 class Faults(NamedTuple):

@@ -1,17 +1,13 @@
 """A world of several MPI ranks."""
 
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
-from typing import Any, TypeVar
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import NoReturn, TypeVar
 
 import numpy as np
 from mpi4py import MPI
 from mpi4py.util import pkl5
 
-from dolmpi.comm.environment import claim_rank, one_thread
-from dolmpi.comm.failure import end_job
-from dolmpi.comm.roll_call import answer_present
-from dolmpi.comm.supervision import stuck_seconds, tell
 from dolmpi.comm.waiting import wait_sleeping
 from dolmpi.comm.world import World
 from dolmpi.errors import InputError
@@ -24,7 +20,8 @@ class SharedInputError(InputError):
 
 
 class MpiWorld(World):
-    def __init__(self, comm: MPI.Intracomm) -> None:
+    def __init__(self, comm: MPI.Intracomm, end_job: Callable[[BaseException], NoReturn]) -> None:
+        self._end_job = end_job
         self.comm, self.rank, self.size = comm, comm.rank, comm.size
         self._objects = pkl5.Intracomm(comm)  # has no 2 GB limit and copies no arrays
         self._agreeing = False
@@ -91,7 +88,7 @@ class MpiWorld(World):
         except SharedInputError:
             raise
         except BaseException as error:
-            end_job(error)
+            self._end_job(error)
         finally:
             self._agreeing = before
 
@@ -104,33 +101,3 @@ class MpiWorld(World):
         if failures[0]:
             messages = self.comm.allgather(error and str(error))
             raise SharedInputError(next(message for message in messages if message)) from None
-
-
-@contextmanager
-def connect(comm: Any = None) -> Iterator[World]:
-    """A private copy of the communicator, with a watchdog and one BLAS thread a rank."""
-    comm = MPI.COMM_WORLD if comm is None else comm
-    if not isinstance(comm, MPI.Intracomm) or comm == MPI.COMM_NULL:
-        raise InputError(f"comm must be an mpi4py communicator that has this rank, not {comm!r}")
-    claim_rank()
-    if comm.size == 1:
-        yield World()
-        return
-    if comm == MPI.COMM_WORLD:
-        answer_present()
-    with ExitStack() as stack:
-        own = comm.Dup()
-        stack.callback(own.Free)
-        if one_thread():
-            from threadpoolctl import threadpool_limits
-
-            stack.enter_context(threadpool_limits(1))
-        world = MpiWorld(own)
-        with world.together():
-            limit = world.broadcast(stuck_seconds())
-            if world.rank == 0:
-                tell("joined")
-            from dolmpi.comm.watchdog import watching
-
-            stack.enter_context(watching(own, limit))
-        yield world

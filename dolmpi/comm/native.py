@@ -10,7 +10,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from dolmpi.compiled import inlined
+from dolmpi.engine.jit import inlined
 
 C_FUNCTIONS = ctypes.CDLL(MPI.__file__)  # of the MPI library that mpi4py has loaded, and of libc
 

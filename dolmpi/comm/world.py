@@ -2,12 +2,9 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any, TypeVar
-
-from dolmpi.comm.environment import launched_size
+from typing import TYPE_CHECKING, TypeVar
 
 if TYPE_CHECKING:
     import numpy as np
@@ -69,21 +66,3 @@ class World:
         import numpy as np
 
         return np.array([self.hosted(agents, rank).start for rank in range(self.size + 1)])
-
-
-@contextmanager
-def join(comm: Any = None) -> Iterator[World]:
-    """The ranks of `comm`, or of the launcher that started this process, `together`."""
-    if isinstance(comm, World):
-        with comm.together():
-            yield comm
-    elif comm is None and launched_size() in (None, 1) and "mpi4py.MPI" not in sys.modules:
-        yield World()
-    else:
-        from dolmpi.comm.singletons import refuse_singletons
-
-        refuse_singletons(comm)
-        from dolmpi.comm.mpi import connect
-
-        with connect(comm) as world, world.together():
-            yield world

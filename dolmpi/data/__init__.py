@@ -1,0 +1,1 @@
+"""Encoding tables as features, and splitting their rows among agents."""

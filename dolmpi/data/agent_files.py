@@ -5,9 +5,9 @@ from pathlib import Path
 
 from dolmpi.comm.world import World
 from dolmpi.data.options import TableOptions
-from dolmpi.data.readers import read_table
-from dolmpi.data.table import Table
 from dolmpi.errors import InputError
+from dolmpi.readers.formats import read_table
+from dolmpi.readers.table import Table
 
 _AGENT = re.compile(r"\{agent(:0?\d+d?)?\}")
 

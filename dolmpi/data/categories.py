@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dolmpi.data.table import Parts, Table
+from dolmpi.readers.table import Parts, Table
 
 
 class Vocabulary(NamedTuple):

@@ -14,12 +14,12 @@ from dolmpi.data.categories import agree
 from dolmpi.data.encoding import Encoding, fit_encoding
 from dolmpi.data.labels import Label, default_label, fit_label
 from dolmpi.data.options import TableOptions
-from dolmpi.data.readers import read_table
 from dolmpi.data.shard import Shard, checksum, join, select
 from dolmpi.data.split import Splitter
-from dolmpi.data.table import Parts, Table
 from dolmpi.data.transitions import Layout, TransitionOptions
 from dolmpi.errors import InputError
+from dolmpi.readers.formats import read_table
+from dolmpi.readers.table import Parts, Table
 from dolmpi.wording import counted
 
 MAX_GROUPS = 10_000

@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from dolmpi.data.cells import Column
 from dolmpi.data.columns import (
     Categorical,
     ColumnFeatures,
@@ -17,10 +16,11 @@ from dolmpi.data.columns import (
 from dolmpi.data.labels import Label
 from dolmpi.data.matrices import MatrixFeatures, fit_matrix
 from dolmpi.data.options import TableOptions
-from dolmpi.data.readers import as_table
 from dolmpi.data.rows import Rows
-from dolmpi.data.table import Parts, Table, name_key
 from dolmpi.errors import InputError, unknown
+from dolmpi.readers.cells import Column
+from dolmpi.readers.formats import as_table
+from dolmpi.readers.table import Parts, Table, name_key
 from dolmpi.wording import listed
 
 FORMAT = 1

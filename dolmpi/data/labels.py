@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 
 from dolmpi.data.categories import Vocabulary, agree
-from dolmpi.data.cells import category_key
 from dolmpi.data.moments import Moments
-from dolmpi.data.numerals import is_number
-from dolmpi.data.table import Parts, Table
 from dolmpi.errors import InputError, unknown
+from dolmpi.readers.cells import category_key
+from dolmpi.readers.numerals import is_number
+from dolmpi.readers.table import Parts, Table
 from dolmpi.wording import listed
 
 _USUAL_NAMES = ("label", "target", "y", "class", "labels", "arr_1")

@@ -8,8 +8,8 @@ import numpy as np
 from dolmpi.data.moments import Moments
 from dolmpi.data.rows import Rows
 from dolmpi.data.scaling import standardise
-from dolmpi.data.table import Parts, Table
 from dolmpi.errors import InputError
+from dolmpi.readers.table import Parts, Table
 
 _PROFILE = 1000  # indices whose use tells whether two files count alike
 

@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dolmpi.compiled import compiled
 from dolmpi.data.scaling import LARGEST, block_rows, read_only
-from dolmpi.data.table import in_threads
+from dolmpi.engine.jit import compiled
+from dolmpi.readers.table import in_threads
 
 _LANES = 64
 _HUGE = 2.0**600

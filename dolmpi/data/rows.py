@@ -8,7 +8,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from dolmpi.compiled import inlined
+from dolmpi.engine.jit import inlined
 
 
 class Rows(NamedTuple):

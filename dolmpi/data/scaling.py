@@ -4,9 +4,9 @@ from collections.abc import Callable
 
 import numpy as np
 
-from dolmpi.compiled import compiled
-from dolmpi.data.table import in_threads
+from dolmpi.engine.jit import compiled
 from dolmpi.engine.sums import pointer
+from dolmpi.readers.table import in_threads
 
 LARGEST = 10.0  # no scaled training value is further from zero
 

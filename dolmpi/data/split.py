@@ -5,8 +5,8 @@ import heapq
 import numpy as np
 
 from dolmpi.data.options import TableOptions
-from dolmpi.data.table import Table
 from dolmpi.errors import InputError
+from dolmpi.readers.table import Table
 from dolmpi.wording import listed
 
 _STREAM = 0x5917  # keeps the split apart from the agents' own random numbers

@@ -5,14 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from dolmpi.data.cells import Column
 from dolmpi.data.encoding import Encoding, as_matrix, fit_encoding
 from dolmpi.data.labels import Label
 from dolmpi.data.options import TableOptions
 from dolmpi.data.rows import Rows
-from dolmpi.data.table import Parts, Table
 from dolmpi.errors import InputError
 from dolmpi.options import option
+from dolmpi.readers.cells import Column
+from dolmpi.readers.table import Parts, Table
 from dolmpi.wording import listed
 
 _NEXT_NAMES = ("next_{}", "next{}", "next.{}", "{}_next", "{}'", "{}_prime", "new_{}")

@@ -8,7 +8,7 @@ import math
 
 import numpy as np
 
-from dolmpi.compiled import compiled, inlined
+from dolmpi.engine.jit import compiled, inlined
 
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 _LAYERS = 256

@@ -11,7 +11,7 @@ from itertools import groupby
 
 import numpy as np
 
-from dolmpi.engine.calls import Cycle, Op
+from dolmpi.engine.jit.calls import Cycle, Op
 from dolmpi.engine.tape import Entry, Tape
 from dolmpi.engine.vector import Signal
 

@@ -6,9 +6,9 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from dolmpi.compiled import inlined
-from dolmpi.engine.calls import Op
 from dolmpi.engine.draws import subkey
+from dolmpi.engine.jit import inlined
+from dolmpi.engine.jit.calls import Op
 
 LONGEST_STRETCH = 4096  # steps that run without a return to Python
 

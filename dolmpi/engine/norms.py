@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from dolmpi.compiled import compiled, inlined
+from dolmpi.engine.jit import compiled, inlined
 
 
 @inlined(fastmath={"reassoc"})

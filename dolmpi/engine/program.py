@@ -6,8 +6,8 @@ from functools import partial
 
 import numpy as np
 
-from dolmpi.compiled import compiled
-from dolmpi.engine.calls import Call, Op
+from dolmpi.engine.jit import compiled
+from dolmpi.engine.jit.calls import Call, Op
 from dolmpi.engine.layout import lay_out
 from dolmpi.engine.machine import LONGEST_STRETCH, Machine
 from dolmpi.engine.step import Step

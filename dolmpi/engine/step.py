@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from dolmpi.compiled import compiled
-from dolmpi.engine.calls import Call, Op
 from dolmpi.engine.draws import root_key
+from dolmpi.engine.jit import compiled
+from dolmpi.engine.jit.calls import Call, Op
 from dolmpi.engine.machine import FRESH, Machine, Query
 from dolmpi.engine.sums import summation
 from dolmpi.engine.tape import Tape

@@ -6,8 +6,8 @@ import numpy as np
 from numba import types
 from numba.extending import intrinsic
 
-from dolmpi.compiled import compiled, inlined
-from dolmpi.engine.calls import Call
+from dolmpi.engine.jit import compiled, inlined
+from dolmpi.engine.jit.calls import Call
 from dolmpi.engine.machine import LONGEST_STRETCH, Machine
 from dolmpi.engine.vector import Vector
 

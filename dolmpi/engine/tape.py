@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dolmpi.compiled import compiled
-from dolmpi.engine.calls import Call, Op
+from dolmpi.engine.jit import compiled
+from dolmpi.engine.jit.calls import Call, Op
 from dolmpi.engine.machine import Machine
 from dolmpi.engine.sums import summation
 from dolmpi.engine.vector import Signal, Vector

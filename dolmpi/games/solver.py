@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from dolmpi.data.games import as_game
 from dolmpi.errors import InputError, unknown
 from dolmpi.games import hybrid
 from dolmpi.games.certificate import Certificate, dense
+from dolmpi.readers.games import as_game
 
 METHODS = ("auto", "omwu", "mwu")
 RELATIVE_TOL = 1e-8

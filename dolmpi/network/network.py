@@ -127,7 +127,7 @@ class Network:
         if isinstance(part, Path):
             if part.suffix == ".npz":
                 return self._load(part)
-            from dolmpi.network.files import read_network
+            from dolmpi.readers.networks import read_network
 
             part = read_network(part, directed=bool(options.directed))
         if not hasattr(part, "is_directed"):

@@ -6,9 +6,9 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from dolmpi.compiled import compiled, inlined
 from dolmpi.data.dataset import load
 from dolmpi.data.shard import Shard
+from dolmpi.engine.jit import compiled, inlined
 from dolmpi.engine.machine import Query
 from dolmpi.errors import InputError
 from dolmpi.options import option

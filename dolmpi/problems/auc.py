@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dolmpi.compiled import compiled
 from dolmpi.data.dataset import load
 from dolmpi.data.rows import row_add, row_dot
 from dolmpi.data.shard import Shard
+from dolmpi.engine.jit import compiled
 from dolmpi.engine.machine import Query
 from dolmpi.problems.base import Block
 from dolmpi.problems.batches import batch_row, draw_batch, served_players

@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from dolmpi.engine.calls import Call, Op
+from dolmpi.engine.jit.calls import Call, Op
 from dolmpi.engine.machine import EXACT, Query
 from dolmpi.engine.norms import squared_norms
 from dolmpi.errors import InputError

@@ -10,11 +10,11 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from dolmpi.comm.world import World
-from dolmpi.compiled import compiled
 from dolmpi.data.columns import ColumnFeatures
 from dolmpi.data.dataset import Dataset
 from dolmpi.data.rows import Rows
 from dolmpi.data.scaling import LARGEST
+from dolmpi.engine.jit import compiled
 from dolmpi.problems.site import Site
 
 MOST_FEATURES = 512

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dolmpi.compiled import compiled
 from dolmpi.engine.draws import normal, root_key, subkey
+from dolmpi.engine.jit import compiled
 from dolmpi.engine.machine import EXACT, Query, sample_key
 from dolmpi.engine.norms import squared_norms
 from dolmpi.errors import InputError

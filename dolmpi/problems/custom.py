@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from dolmpi.engine.calls import Op
+from dolmpi.engine.jit.calls import Op
 from dolmpi.engine.machine import EXACT, FRESH, Query
 from dolmpi.engine.norms import squared_norms
 from dolmpi.errors import InputError, blaming

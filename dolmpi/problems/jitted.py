@@ -15,12 +15,12 @@ from numba import njit
 from numba.core.errors import NumbaError
 from numba.extending import is_jitted
 
-from dolmpi.compiled import compiled
-from dolmpi.engine.calls import Call
+from dolmpi.engine.jit import compiled
+from dolmpi.engine.jit.calls import Call
+from dolmpi.engine.jit.intrinsics import GENERATOR_FIELDS, as_generator, enter_blaming, moved
 from dolmpi.engine.machine import Query
 from dolmpi.errors import InputError
 from dolmpi.problems.base import Block
-from dolmpi.problems.intrinsics import GENERATOR_FIELDS, as_generator, enter_blaming, moved
 from dolmpi.problems.local import Local, fills_out, takes_data, unpinned
 
 MOST_POINTS = 64  # at which an algorithm may ask for gradients on one sample

@@ -4,9 +4,9 @@ import math
 
 import numpy as np
 
-from dolmpi.compiled import compiled, inlined
 from dolmpi.data.rows import Rows, row_add, row_dot
 from dolmpi.engine.draws import uniform
+from dolmpi.engine.jit import compiled, inlined
 
 # The logistic loss bends by 1/4 at a margin of zero, and by about this at a trained model's.
 # Steps from it are stable even at the start, since descent tolerates twice what rotation does.

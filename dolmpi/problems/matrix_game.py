@@ -8,8 +8,8 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from dolmpi.compiled import compiled
 from dolmpi.engine.draws import normal
+from dolmpi.engine.jit import compiled
 from dolmpi.engine.machine import EXACT, Query, sample_key
 from dolmpi.engine.norms import squared_norm
 from dolmpi.errors import InputError, blaming
@@ -45,7 +45,7 @@ class MatrixGame(Problem):
     def matrix(self, agent: int) -> np.ndarray:
         source = self._listed()[agent] if len(self._listed()) else self.payoffs
         if isinstance(source, Path | str):
-            from dolmpi.data.games import read_game
+            from dolmpi.readers.games import read_game
 
             source = read_game(Path(str(source).replace("{agent}", str(agent)))).payoffs
         elif callable(source):

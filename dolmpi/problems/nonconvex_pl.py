@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dolmpi.compiled import compiled, inlined
 from dolmpi.engine.draws import normal, root_key, subkey, uniform
+from dolmpi.engine.jit import compiled, inlined
 from dolmpi.engine.machine import EXACT, Query, sample_key
 from dolmpi.engine.norms import squared_norms
 from dolmpi.options import option

@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dolmpi.compiled import compiled
 from dolmpi.data.dataset import load
 from dolmpi.data.shard import Shard
+from dolmpi.engine.jit import compiled
 from dolmpi.engine.machine import Query
 from dolmpi.engine.norms import squared_norm
 from dolmpi.options import option

@@ -8,13 +8,13 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse.linalg import factorized
 
-from dolmpi.compiled import compiled
 from dolmpi.data.dataset import load
 from dolmpi.data.encoding import as_matrix
 from dolmpi.data.rows import Rows, row_add, row_dot
 from dolmpi.data.scaling import LARGEST
 from dolmpi.data.shard import Shard
 from dolmpi.data.transitions import TransitionOptions
+from dolmpi.engine.jit import compiled
 from dolmpi.engine.machine import Query
 from dolmpi.errors import InputError
 from dolmpi.options import option

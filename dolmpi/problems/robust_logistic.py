@@ -5,10 +5,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dolmpi.compiled import compiled, inlined
 from dolmpi.data.dataset import load
 from dolmpi.data.shard import Shard
 from dolmpi.engine.draws import uniform
+from dolmpi.engine.jit import compiled, inlined
 from dolmpi.engine.machine import EXACT, Query, sample_key
 from dolmpi.options import option
 from dolmpi.problems.base import Block, check_block_size

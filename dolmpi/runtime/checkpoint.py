@@ -16,8 +16,8 @@ from numpy.lib import format as npy
 
 from dolmpi.comm.world import World
 from dolmpi.errors import InputError
-from dolmpi.runtime.identity import refuse_disagreement
 from dolmpi.runtime.run import Run
+from dolmpi.spec.identity import refuse_disagreement
 from dolmpi.store.files import replacing
 from dolmpi.wording import listed
 

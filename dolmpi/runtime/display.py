@@ -7,12 +7,12 @@ import time
 from contextlib import suppress
 from typing import Any, Self
 
-from dolmpi.comm.environment import TERMINAL_WIDTH
-from dolmpi.comm.supervision import is_supervised, tell
-from dolmpi.runtime.kinds import kind_of
 from dolmpi.runtime.result import Result, Status
 from dolmpi.runtime.run import Run
-from dolmpi.runtime.spec import Spec
+from dolmpi.spec.kinds import kind_of
+from dolmpi.spec.spec import Spec
+from dolmpi.supervision.environment import TERMINAL_WIDTH
+from dolmpi.supervision.notes import is_supervised, tell
 from dolmpi.wording import counted
 
 _FIRST_LINE_SECONDS, _LINE_SECONDS = 1.0, 60.0

@@ -13,12 +13,11 @@ from typing import Any
 import numpy as np
 import tomli_w
 
-from dolmpi.comm.supervision import tell
 from dolmpi.errors import InputError
 from dolmpi.report.page import write_report
 from dolmpi.runtime.result import Result
 from dolmpi.runtime.run import Run
-from dolmpi.runtime.stored_spec import needed_objects, storable
+from dolmpi.spec.stored import needed_objects, storable
 from dolmpi.store.csvs import csv_line, csv_rows
 from dolmpi.store.files import PARTIAL, Claim, replacing, write_text
 from dolmpi.store.manifest import FORMAT_VERSION, run_manifest, status_of
@@ -33,6 +32,7 @@ from dolmpi.store.names import (
     SOLUTION,
     SPEC,
 )
+from dolmpi.supervision.notes import tell
 from dolmpi.wording import warn
 
 MOST_SHARE = 0.02  # of a run's time, for each kind of writing that sets its own pace

@@ -7,10 +7,11 @@ from pathlib import Path
 from typing import Any
 
 from dolmpi.errors import InputError
-from dolmpi.runtime import checkpoint, identity
+from dolmpi.runtime import checkpoint
 from dolmpi.runtime.folder import MOST_SHARE, RunFolder
 from dolmpi.runtime.result import Status
 from dolmpi.runtime.run import Run
+from dolmpi.spec import identity
 from dolmpi.store.manifest import read_json
 from dolmpi.store.names import IDENTITY, checkpoint_at, checkpoints
 from dolmpi.wording import warn

@@ -11,8 +11,6 @@ from typing import Any
 
 import numpy as np
 
-from dolmpi.comm.supervision import tell
-from dolmpi.comm.vigil import stepping
 from dolmpi.comm.world import World
 from dolmpi.errors import InputError
 from dolmpi.runtime.display import Display
@@ -20,8 +18,10 @@ from dolmpi.runtime.folder import RunFolder
 from dolmpi.runtime.keeper import Keeper
 from dolmpi.runtime.result import Progress, Result, Status
 from dolmpi.runtime.run import Run
-from dolmpi.runtime.signals import Listener, listening
-from dolmpi.runtime.spec import Spec
+from dolmpi.spec.spec import Spec
+from dolmpi.supervision.notes import tell
+from dolmpi.supervision.signals import Listener, listening
+from dolmpi.supervision.vigil import stepping
 from dolmpi.wording import warn
 
 Callback = Callable[[Progress], object]

@@ -13,7 +13,7 @@ from dolmpi.problems.base import Block
 from dolmpi.runtime.history import Columns, History
 from dolmpi.runtime.recorder import Records
 from dolmpi.runtime.result import Status
-from dolmpi.runtime.spec import MonitorOptions, Settings
+from dolmpi.spec.spec import MonitorOptions, Settings
 
 MOST_RECORDS = 10_000_000
 DIVERGED_GROWTH = 1e8  # of the iterates' norm, from where the run began

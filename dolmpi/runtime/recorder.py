@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dolmpi.compiled import compiled
-from dolmpi.engine.calls import Call, Op
+from dolmpi.engine.jit import compiled
+from dolmpi.engine.jit.calls import Call, Op
 from dolmpi.engine.layout import aligned_zeros
 from dolmpi.problems.base import Block
 from dolmpi.problems.site import SLAB_ENTRIES

@@ -8,19 +8,20 @@ from pathlib import Path
 from typing import Any
 
 from dolmpi.algorithms import Algorithm
-from dolmpi.comm.world import World, join
+from dolmpi.comm.world import World
 from dolmpi.errors import InputError
 from dolmpi.problems.base import Problem
 from dolmpi.runtime.folder import RunFolder
 from dolmpi.runtime.loop import Callback, Outputs, execute
 from dolmpi.runtime.result import Result
-from dolmpi.runtime.signals import pass_on
 from dolmpi.runtime.solve import check_kind, summarised
-from dolmpi.runtime.spec import Spec
-from dolmpi.runtime.specfile import Table, changed, read_spec
-from dolmpi.runtime.stored_spec import with_arrays
+from dolmpi.spec.file import Table, changed, read_spec
+from dolmpi.spec.spec import Spec
+from dolmpi.spec.stored import with_arrays
 from dolmpi.store.manifest import run_manifest
 from dolmpi.store.names import SPEC
+from dolmpi.supervision.joining import join
+from dolmpi.supervision.signals import pass_on
 
 _CHOSEN = ("mu_x", "mu_y", "schedule", "horizon", "tracking", "exact_diffusion")
 

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from dolmpi.algorithms import step_sizes
 from dolmpi.comm.communicator import Communicator
 from dolmpi.comm.world import World
 from dolmpi.engine.machine import LONGEST_STRETCH, Machine
@@ -17,10 +18,11 @@ from dolmpi.errors import InputError
 from dolmpi.network import Network
 from dolmpi.problems.base import Block
 from dolmpi.problems.site import Site
-from dolmpi.runtime import identity, monitor, step_sizes
+from dolmpi.runtime import monitor
 from dolmpi.runtime.recorder import Recorder
 from dolmpi.runtime.result import Result, Status
-from dolmpi.runtime.spec import Spec
+from dolmpi.spec import identity
+from dolmpi.spec.spec import Spec
 
 _STRETCH_SECONDS = 0.1
 

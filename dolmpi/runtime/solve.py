@@ -7,18 +7,19 @@ from pathlib import Path
 from typing import Any, Literal
 
 from dolmpi.algorithms import DOL, Algorithm
-from dolmpi.comm.world import World, join
+from dolmpi.comm.world import World
 from dolmpi.errors import InputError
 from dolmpi.network import Network
 from dolmpi.problems.base import Problem
 from dolmpi.runtime.display import summary
 from dolmpi.runtime.loop import Callback, Outputs, execute
 from dolmpi.runtime.result import Result
-from dolmpi.runtime.signals import pass_on
-from dolmpi.runtime.spec import CheckpointOptions, MonitorOptions, Settings, Spec
-from dolmpi.runtime.specfile import changed, read_spec
-from dolmpi.runtime.stored_spec import with_arrays
+from dolmpi.spec.file import changed, read_spec
+from dolmpi.spec.spec import CheckpointOptions, MonitorOptions, Settings, Spec
+from dolmpi.spec.stored import with_arrays
 from dolmpi.store.manifest import run_manifest
+from dolmpi.supervision.joining import join
+from dolmpi.supervision.signals import pass_on
 
 Folder = str | os.PathLike[str] | None
 

@@ -10,7 +10,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from dolmpi.cli.launcher import find_launcher
-from dolmpi.comm.library import find_library
+from dolmpi.supervision.library import find_library
 
 AGENT = Path(__file__).with_name("netns-agent")
 

@@ -8,10 +8,10 @@ import numpy as np
 import pytest
 from numba.core.codegen import JITCPUCodegen
 
-from dolmpi import compiled
+from dolmpi.engine.jit import cache as compiled
 
-CALLEE = "from dolmpi.compiled import inlined\n@inlined\ndef gain():\n    return {}\n"
-CALLER = "from dolmpi.compiled import compiled\n@compiled\ndef scale(x):\n    return gain() * x\n"
+CALLEE = "from dolmpi.engine.jit import inlined\n@inlined\ndef gain():\n    return {}\n"
+CALLER = "from dolmpi.engine.jit import compiled\n@compiled\ndef scale(x):\n    return gain() * x\n"
 
 
 @pytest.fixture

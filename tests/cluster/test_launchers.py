@@ -5,8 +5,8 @@ import sys
 import pytest
 from launching import DOLMPI, dolmpi, launch, mpirun
 
-from dolmpi.comm.environment import launched_size
-from dolmpi.comm.library import find_library
+from dolmpi.supervision.environment import launched_size
+from dolmpi.supervision.library import find_library
 
 # A foreign launcher: two processes that are told their rank in a way that the library cannot use.
 STRANGERS = """#!/bin/sh
@@ -20,7 +20,8 @@ code=$?; wait; exit $code
 SCRIPT = """
 from mpi4py import MPI
 import dolmpi as dm
-from dolmpi.comm.world import World, join
+from dolmpi.comm.world import World
+from dolmpi.supervision.joining import join
 
 for comm in (World(), MPI.COMM_SELF):
     with join(comm) as world:

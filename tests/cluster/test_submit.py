@@ -9,9 +9,10 @@ import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from dolmpi.cli import job, slurm, submit
-from dolmpi.comm.library import Library
+from dolmpi.cli import job, submit
 from dolmpi.errors import InputError
+from dolmpi.supervision import slurm
+from dolmpi.supervision.library import Library
 
 TABLE = ["--set=problem.kind=auc", "--set=network.agents=2"]
 

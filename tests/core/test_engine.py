@@ -14,11 +14,11 @@ from scipy import stats
 
 import dolmpi as dm
 from dolmpi.comm.world import World
-from dolmpi.engine.calls import Call, Cycle
 from dolmpi.engine.draws import normal, root_key, subkey, uniform
+from dolmpi.engine.jit.calls import Call, Cycle
 from dolmpi.problems.base import Block
 from dolmpi.runtime.run import Run
-from dolmpi.runtime.spec import Spec
+from dolmpi.spec.spec import Spec
 
 
 class Mixed(NamedTuple):

@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 
 import dolmpi as dm
-from dolmpi.runtime.specfile import parse_assignments
+from dolmpi.spec.file import parse_assignments
 
 SPEC = """
 steps = 40

@@ -160,7 +160,7 @@ def test_a_digest_changes_with_its_agents_rows_alone(tmp_path, loaded):
 
 def test_ranks_that_read_nothing_import_no_reader():
     script = (
-        "import sys, dolmpi.data.text; assert 'numba' not in sys.modules;"
+        "import sys, dolmpi.readers.text; assert 'numba' not in sys.modules;"
         "import dolmpi.data.dataset;"
         "assert not {'pandas', 'pyarrow', 'sklearn', 'scipy.sparse'} & set(sys.modules)"
     )

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from dolmpi.errors import InputError
 from dolmpi.network import Network
-from dolmpi.network.files import read_network
+from dolmpi.readers.networks import read_network
 
 
 def network_of(folder, text, **options):

@@ -7,9 +7,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from dolmpi.data.numerals import parse_number
-from dolmpi.data.text_matrix import read_matrix
 from dolmpi.errors import InputError
+from dolmpi.readers.numerals import parse_number
+from dolmpi.readers.text_matrix import read_matrix
 
 
 def matrix_of(folder, text):

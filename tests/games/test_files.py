@@ -7,7 +7,7 @@ from scipy import io, sparse
 
 import dolmpi as dm
 from dolmpi.cli.main import main
-from dolmpi.data.games import read_game
+from dolmpi.readers.games import read_game
 
 PAYOFFS = [[2.5, -1, 0], [-3, 4, 1]]
 NAMES = ["up", "down"], ["left", "middle", "right"]

@@ -14,7 +14,7 @@ import dolmpi as dm
 from dolmpi.comm.world import World
 from dolmpi.problems import jitted
 from dolmpi.runtime.run import Run
-from dolmpi.runtime.spec import Spec
+from dolmpi.spec.spec import Spec
 
 DIRECTED = dm.Network(np.array([[0.7, 0.2, 0.5], [0.3, 0.3, 0.0], [0.0, 0.5, 0.5]]))
 

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from problems.tables import IRREGULAR, build, customers, saved, solve
 
 import dolmpi as dm
-from dolmpi.runtime.step_sizes import complete
+from dolmpi.algorithms.step_sizes import complete
 
 NETWORKS = {
     "ring": dm.Network("ring", agents=6),

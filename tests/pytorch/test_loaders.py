@@ -11,9 +11,9 @@ import pytest
 from hypothesis import given, strategies
 from torch_cases import data, shard, shuffling, torch
 
-from dolmpi.problems.torch.batches import Source, Stream
-from dolmpi.problems.torch.randomness import Randomness
-from dolmpi.problems.torch.tensors import copy_to
+from dolmpi.torch.batches import Source, Stream
+from dolmpi.torch.randomness import Randomness
+from dolmpi.torch.tensors import copy_to
 
 TEN = data.TensorDataset(torch.arange(10))
 

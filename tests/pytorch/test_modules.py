@@ -8,7 +8,7 @@ import pytest
 from torch_cases import contents, gan, nn, shard, solve, torch
 
 import dolmpi as dm
-from dolmpi.problems.torch.parameters import Parameters
+from dolmpi.torch.parameters import Parameters
 
 
 def alone(module, loss, loader=lambda k: [shard(k)], **options):

@@ -10,7 +10,7 @@ from jobs import assert_same_run, manifest
 
 import dolmpi as dm
 from dolmpi.cli.main import main
-from dolmpi.runtime.signals import STOP_SIGNALS
+from dolmpi.supervision.signals import STOP_SIGNALS
 
 
 def signalling(number=None, at_call=0, times=1):

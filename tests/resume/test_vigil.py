@@ -5,9 +5,9 @@ from contextlib import contextmanager, nullcontext
 
 import pytest
 
-from dolmpi.comm.supervision import STUCK_SECONDS, stuck_seconds
-from dolmpi.comm.vigil import Vigil, stepping
 from dolmpi.errors import InputError
+from dolmpi.supervision.notes import STUCK_SECONDS, stuck_seconds
+from dolmpi.supervision.vigil import Vigil, stepping
 
 
 @contextmanager

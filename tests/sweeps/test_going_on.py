@@ -15,8 +15,8 @@ from launching import DOLMPI, dolmpi, launch, mpirun, outcome
 
 import dolmpi as dm
 from dolmpi.cli.sweep import resume
-from dolmpi.runtime.sweeping import crew
 from dolmpi.store import files
+from dolmpi.sweeps import crew
 
 STEP = "algorithm.mu_x"
 

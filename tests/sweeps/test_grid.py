@@ -13,9 +13,9 @@ from hypothesis import strategies as st
 import dolmpi as dm
 from dolmpi.comm.world import World
 from dolmpi.data import dataset
-from dolmpi.runtime.sweep import plan
-from dolmpi.runtime.sweeping.crew import deal
-from dolmpi.runtime.sweeping.grid import parse_grid
+from dolmpi.sweeps.crew import deal
+from dolmpi.sweeps.grid import parse_grid
+from dolmpi.sweeps.sweep import plan
 
 STEP = "algorithm.mu_x"
 

@@ -1,0 +1,102 @@
+"""Choosing stable step sizes from the problem's curvature and the network."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from dolmpi.algorithms import DOL, Algorithm, OptimisticAdam
+from dolmpi.algorithms.curvature import measure
+from dolmpi.algorithms.stability import mixing_gap, stable_step
+from dolmpi.errors import InputError
+from dolmpi.network import Network
+from dolmpi.problems.base import Block
+
+_ADAM_STEP = 1e-3  # Adam's steps are in the parameters' own units
+_OPEN_HORIZON = 1000
+_LONG_ENOUGH = 100  # a run's steps added up, in units of 1 / curvature
+
+
+def complete(
+    algorithm: Algorithm, block: Block, network: Network, steps: int, tol: float | None = None
+) -> Algorithm:
+    """Collective: the algorithm with every step size and schedule setting filled in."""
+    if algorithm.mu_x is None and algorithm.mu_y is None:
+        algorithm = _choose(algorithm, block, network, steps, tol)
+    mu_x, mu_y = algorithm.mu_x, algorithm.mu_y
+    algorithm = replace(
+        algorithm,
+        mu_x=mu_y if mu_x is None else mu_x,
+        mu_y=mu_x if mu_y is None else mu_y,
+        schedule=algorithm.schedule or "constant",
+        tracking=bool(algorithm.tracking),
+        exact_diffusion=bool(algorithm.exact_diffusion),
+    )
+    if algorithm.schedule == "constant" or algorithm.horizon:
+        return algorithm
+    return replace(algorithm, horizon=algorithm.default_horizon(steps))
+
+
+def _choose(
+    algorithm: Algorithm, block: Block, network: Network, steps: int, tol: float | None
+) -> Algorithm:
+    """Sampling, and agents whose data differ, each leave an error in proportion to the step.
+    A correction removes the second; otherwise the step has to shrink."""
+    world = block.site.world
+    planned = _plan(algorithm, network, block.noisy, steps, tol) if world.rank == 0 else None
+    changes, step = world.broadcast(planned)
+    if isinstance(algorithm, OptimisticAdam):
+        return replace(algorithm, **changes, mu_x=_ADAM_STEP)
+    mu_x, mu_y = (float(f"{size:.3g}") for size in step / _curvatures(block))
+    return replace(algorithm, **changes, mu_x=mu_x, mu_y=mu_y)
+
+
+def _plan(
+    algorithm: Algorithm, network: Network, noisy: bool, steps: int, tol: float | None
+) -> tuple[dict[str, Any], float]:
+    """The keys to set, and the step at a curvature of 1."""
+    step = stable_step(algorithm, network)
+    if algorithm.schedule:
+        return {}, step
+    is_corrected = algorithm.tracking or algorithm.exact_diffusion
+    is_biased = not is_corrected and network.agents > 1 and mixing_gap(network) < 1 - 1e-9
+    changes: dict[str, Any] = {}
+    is_open = type(algorithm) is DOL and algorithm.tracking is algorithm.exact_diffusion is None
+    if is_biased and is_open and (name := _correction(network)):
+        corrected = stable_step(replace(algorithm, **{name: True}), network)  # type: ignore[arg-type]
+        # Is the smaller step worth it? With noise the step decays anyway, and the bias with it.
+        lasts = tol is not None or corrected * steps >= _LONG_ENOUGH
+        if corrected >= step / 2 or (lasts and not noisy):
+            changes, step, is_biased = {name: True}, corrected, False
+    if noisy or is_biased:
+        changes |= _decay(algorithm, steps, tol)
+    return changes, step
+
+
+def _correction(network: Network) -> str | None:
+    """The cheapest that works on this network."""
+    if network.is_balanced and not network.is_changing:
+        return "exact_diffusion"
+    return "tracking" if network.is_balanced or not network.is_random else None
+
+
+def _decay(algorithm: Algorithm, steps: int, tol: float | None) -> dict[str, Any]:
+    if tol is None:
+        return {"schedule": "cosine"}
+    # `steps` is then only a bound, so the decay cannot be timed by it.
+    horizon = algorithm.horizon or min(max(steps // 10, 1), _OPEN_HORIZON)
+    return {"schedule": "inverse", "horizon": horizon}
+
+
+def _curvatures(block: Block) -> np.ndarray:
+    """The largest that any agent's x, and y, feels once its gradient is scaled by its gain."""
+    site = block.site
+    own = block.curvatures()
+    own = measure(block) if own is None else own
+    own = np.broadcast_to(own.reshape(len(own), -1), (len(own), 2))
+    curvatures = np.concatenate(site.world.allgather(own)) * (block.weights / site.perron)[:, None]
+    if not np.isfinite(curvatures).all():
+        agent = np.argwhere(~np.isfinite(curvatures))[0, 0]
+        raise InputError(f"agent {agent}'s gradient is not finite near the start")
+    largest = curvatures.max(axis=0)
+    return np.where(largest > 0, largest, 1.0)

@@ -1,0 +1,139 @@
+"""A game's payoffs and strategy names, from a file or from an object in memory."""
+
+import io
+import os
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from dolmpi.errors import InputError
+from dolmpi.readers.nfg import read_nfg
+from dolmpi.readers.numerals import is_total
+from dolmpi.readers.text import open_bytes, open_text
+from dolmpi.readers.text_matrix import read_matrix
+
+MOST_STRATEGIES = 2_000_000  # for each player
+MOST_PAYOFFS = 500_000_000  # stored ones: the zeros of a sparse matrix are free
+LARGEST_PAYOFF = 1e150
+
+
+class Game(NamedTuple):
+    payoffs: Any  # the row player's: a float64 array, or a scipy.sparse.csr_array
+    row_names: list[str] | None = None
+    column_names: list[str] | None = None
+
+
+def as_game(source: Any) -> Game:
+    """From a path, an array, nested lists, a sparse matrix or a DataFrame."""
+    if isinstance(source, str | os.PathLike):
+        return read_game(source)
+    if hasattr(source, "columns") and hasattr(source, "index"):
+        names = (
+            None if list(labels) == list(range(len(labels))) else list(map(str, labels))
+            for labels in (source.index, source.columns)
+        )
+        return Game(_checked(source, "the game"), *names)
+    return Game(_checked(source, "the game"))
+
+
+def read_game(path: str | os.PathLike[str]) -> Game:
+    """From delimited text, .npy, Matrix Market or Gambit's .nfg, told apart by their content."""
+    path = Path(path)
+    if path.exists() and not path.is_file():
+        raise InputError(f"{path} is not a regular file")
+    with open_bytes(path) as stream:
+        start = stream.read(200).removeprefix(b"\xef\xbb\xbf").upper()
+    words = start.split()
+    if start.startswith((b"\x93NUMPY", b"%%MATRIXMARKET")):
+        load = _load_market if start.startswith(b"%") else _load_npy
+        return Game(_checked(load(path), str(path)))
+    if start.startswith((b"PK\x03\x04", b"\xd0\xcf\x11")):
+        raise InputError(f"{path} is a workbook or an archive; save the payoffs as CSV or .npy")
+    if words[:2] == [b"EFG", b"2"]:
+        raise InputError(f"{path} is a game tree; export its strategic form as .nfg")
+    is_nfg = words[:2] == [b"NFG", b"1"] or path.suffix.lower() == ".nfg"
+    payoffs, rows, columns = read_nfg(path) if is_nfg else read_matrix(path)
+    if not is_nfg and columns and len(columns) > 1 and is_total(columns[-1]):
+        raise InputError(f"{path} ends in a column of totals; remove it, or give it another name")
+    return Game(_checked(payoffs, str(path)), rows, columns)
+
+
+def _load_npy(path: Path) -> np.ndarray:
+    try:
+        return np.load(path, mmap_mode="r")  # mapped, so that its size is checked before reading
+    except (ValueError, EOFError) as error:
+        raise InputError(f"{path} is not a whole .npy array of numbers: {error}") from None
+
+
+def _load_market(path: Path) -> Any:
+    from scipy.io import mminfo, mmread
+
+    with open_text(path) as file:
+        text = file.read().encode()
+    try:
+        m, n, stored = mminfo(io.BytesIO(text))[:3]
+        _check_size((m, n), stored, str(path))
+        return mmread(io.BytesIO(text))
+    except InputError:
+        raise
+    except (ValueError, OverflowError) as error:
+        raise InputError(f"{path} is not a valid Matrix Market file: {error}") from None
+
+
+def _check_size(shape: tuple[int, ...], stored: int, source: str) -> None:
+    if len(shape) != 2 or 0 in shape:
+        raise InputError(
+            f"{source} must be a matrix with at least one row and column, but has shape {shape}"
+        )
+    if max(shape) > MOST_STRATEGIES or stored > MOST_PAYOFFS:
+        raise InputError(
+            f"{source} is {shape[0]:,} x {shape[1]:,} with {stored:,} payoffs; the limits are "
+            f"{MOST_STRATEGIES:,} strategies a player and {MOST_PAYOFFS:,} payoffs"
+        )
+
+
+def _checked(matrix: Any, source: str) -> Any:
+    """The matrix in double precision, if it is a game."""
+    sparse = hasattr(matrix, "tocsr")
+    if not sparse:
+        matrix = _rectangular(matrix, source)
+    _check_size(matrix.shape, matrix.size, source)
+    if matrix.dtype.kind in "cmMV":
+        raise InputError(f"{source} must hold real numbers, not {matrix.dtype}")
+    if sparse:
+        from scipy.sparse import csr_array
+
+        matrix = csr_array(matrix, dtype=float, copy=True)
+        matrix.sum_duplicates()
+        if 8 * matrix.nnz > matrix.shape[0] * matrix.shape[1]:  # dense products are faster
+            matrix = matrix.toarray()
+    else:
+        try:
+            matrix = np.ascontiguousarray(matrix, float)
+        except (ValueError, TypeError, OverflowError) as error:
+            raise InputError(f"{source} must hold only numbers: {error}") from None
+    if not -LARGEST_PAYOFF <= matrix.min() <= matrix.max() <= LARGEST_PAYOFF:
+        rows, columns = ((matrix != matrix) + (abs(matrix) > LARGEST_PAYOFF)).nonzero()
+        payoff = matrix[rows[0], columns[0]]
+        raise InputError(
+            f"{source} has {'NaN' if np.isnan(payoff) else payoff} at row {rows[0] + 1}, "
+            f"column {columns[0] + 1}; payoffs must be finite and within ±{LARGEST_PAYOFF:g}"
+        )
+    return matrix
+
+
+def _rectangular(rows: Any, source: str) -> np.ndarray:
+    if isinstance(rows, np.ndarray) and hasattr(rows, "filled"):  # masked payoffs are missing
+        rows = np.ma.filled(rows.astype(float), np.nan)
+    try:
+        return np.asarray(rows)
+    except ValueError:
+        lengths = [len(row) if hasattr(row, "__len__") else 1 for row in rows]
+        for number, length in enumerate(lengths, 1):
+            if length != lengths[0]:
+                raise InputError(
+                    f"{source} is ragged: row {number} has {length} entries, "
+                    f"but row 1 has {lengths[0]}"
+                ) from None
+        raise InputError(f"{source} must hold one number in each cell") from None

@@ -1,0 +1,95 @@
+"""A file's rows in memory, whatever its format, and the aggregates of several agents' files."""
+
+import os
+import re
+from collections import Counter
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, TypeVar
+
+import numpy as np
+
+from dolmpi.comm.world import World
+from dolmpi.errors import InputError, unknown
+from dolmpi.readers.cells import Column, tidy
+
+S = TypeVar("S")
+T = TypeVar("T")
+
+
+def name_key(name: str) -> str:
+    """What spellings of a column's name share: `Body mass ` and body_mass."""
+    return re.sub(r"[ _]+", " ", tidy(name)).casefold()
+
+
+def distinct_names(names: Iterable[str]) -> list[str]:
+    """Names for blank headings, and a number after each repeat."""
+    seen: Counter[str] = Counter()
+    result = []
+    for at, heading in enumerate(names):
+        name = tidy(heading) or f"Unnamed: {at}"
+        seen[name] += 1
+        result.append(name if seen[name] == 1 else f"{name} ({seen[name]})")
+    return result
+
+
+@dataclass
+class Table:
+    source: str
+    rows: int
+    columns: dict[str, Column]
+    matrix: Any = None  # features without names: an array or CSR; `columns` then holds the rest
+    indexed: bool = False  # LIBSVM: the matrix's column i is the file's index i
+    named: bool = True  # False if the columns were numbered for want of a header
+    notes: list[str] = field(default_factory=list)
+
+    @cached_property
+    def _spellings(self) -> dict[str, str]:
+        counts = Counter(map(name_key, self.columns))
+        return {name_key(name): name for name in self.columns if counts[name_key(name)] == 1}
+
+    def find(self, name: str) -> str | None:
+        """This table's spelling of a column's name."""
+        return name if name in self.columns else self._spellings.get(name_key(name))
+
+    def __getitem__(self, name: str) -> Column:
+        found = self.find(name)
+        if found is None:
+            hint = "" if self.named else " (it has no header, so its columns are numbered from 1)"
+            raise InputError(f"{self.source}{hint}: {unknown('column', name, self.columns)}")
+        return self.columns[found]
+
+    def keep(self, rows: np.ndarray | slice) -> None:
+        """Leave only these rows, a column at a time so that the table is never held twice."""
+        self.rows = len(np.arange(self.rows)[rows])
+        for name, column in self.columns.items():
+            self.columns[name] = column.take(rows)
+        if self.matrix is not None:
+            self.matrix = self.matrix[rows]
+
+    def renamed(self, names: list[str]) -> "Table":
+        return replace(self, columns=dict(zip(names, self.columns.values(), strict=True)))
+
+
+@dataclass
+class Parts:
+    """The training data: one table, or one for each agent, of which this rank holds some."""
+
+    tables: list[Table]
+    world: World
+
+    def gather(self, aggregate: Callable[[Table], T]) -> list[T]:
+        """An aggregate of every table, in agent order. Nothing else passes between ranks."""
+        ranks = self.world.allgather([aggregate(table) for table in self.tables])
+        return [value for rank in ranks for value in rank]
+
+
+def in_threads(work: Callable[[S], T], items: Iterable[S], cells: int) -> list[T]:
+    """Map over `items`, on the cores that the reader has just used if the table is large."""
+    if cells < 1 << 21:
+        return list(map(work, items))
+    affinity = getattr(os, "sched_getaffinity", None)
+    with ThreadPoolExecutor(min(8, len(affinity(0)) if affinity else os.cpu_count() or 1)) as pool:
+        return list(pool.map(work, items))

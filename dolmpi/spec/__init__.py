@@ -1,0 +1,1 @@
+"""Everything that determines a run, and its form as a file."""

@@ -1,0 +1,177 @@
+"""What makes two runs the same run: ranks must agree on it, and so must a resume."""
+
+import dataclasses
+import zlib
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from dolmpi.comm.world import World
+from dolmpi.engine.machine import FRESH
+from dolmpi.errors import InputError
+from dolmpi.network import Network
+from dolmpi.problems.base import Block
+from dolmpi.wording import listed
+
+if TYPE_CHECKING:
+    from dolmpi.spec.spec import Spec
+
+Facts = dict[str, str]
+
+_MAY_CHANGE = ("steps", "tol", "checkpoint.every_seconds")
+_DATA_KEYS = ("problem.data", "problem.payoffs", "problem.matrices")  # known by their contents
+
+
+def flattened(table: Mapping[str, Any], skip: Iterable[str] = (), prefix: str = "") -> Facts:
+    """Each value in a few words, by its dotted key."""
+    facts: Facts = {}
+    for name, value in table.items():
+        if (key := f"{prefix}{name}") not in skip:
+            is_table = isinstance(value, dict)
+            facts |= flattened(value, skip, f"{key}.") if is_table else {key: _brief(value)}
+    return facts
+
+
+def spec_facts(spec: "Spec", skip: Iterable[str] = ()) -> Facts:
+    facts = flattened(spec.to_table(""), [*skip, "network.graph", "network.rule"])
+    return facts | {"the graph": _graph(spec.network)}
+
+
+def dimensions(block: Block) -> Facts:
+    facts = {"the number type": str(block.start.dtype)}
+    for player, shape, rule in zip("xy", block.shapes, block.sets, strict=True):
+        facts[f"the shape of {player}"] = str(tuple(shape))
+        table = {"kind": type(rule).__name__, **rule.to_table()} if rule else {}
+        facts |= flattened(table, prefix=f"{player}_set.")
+    return facts
+
+
+def refuse_disagreement(world: World, facts: Facts) -> None:
+    """Collective, inside `together`."""
+    for key, first, own in _differences(world.broadcast(facts), facts):
+        raise InputError(
+            f"the ranks disagree on {key}: rank 0 has {first}, and rank {world.rank} has {own}"
+        )
+
+
+def identify(spec: "Spec", block: Block) -> dict[str, Any]:
+    """Collective: on rank 0, all that a resume must find unchanged, as JSON can hold it."""
+    world, checksums = block.site.world, list(block.fingerprints())
+    has_checksums = any(world.allgather(any(checksums)))
+    gathered = world.gather((checksums, [] if has_checksums else _probe(block)))
+    if world.rank:
+        return {}
+    facts = spec_facts(spec, _MAY_CHANGE + _DATA_KEYS) | dimensions(block)
+    if isinstance(test := getattr(spec.problem, "test", None), Path) and test.is_file():
+        facts["problem.test"] = _contents(test)
+    if spec.settings.objective == "pooled":
+        facts["the agents' shares of the data"] = _brief(block.weights)
+    return {
+        "facts": facts,
+        "checksums": [each for own, _ in gathered for each in own],
+        "gradients": [each for _, own in gathered for each in own],
+    }
+
+
+def refuse_change(saved: dict[str, Any], now: dict[str, Any], spec: "Spec", folder: Path) -> None:
+    """Of two results of `identify`."""
+    facts = saved["facts"]
+    # A key that a later version adds is no change while it has its default.
+    known = {key: value for key, value in _defaults(spec).items() if now["facts"].get(key) == value}
+    changes = _differences(known | facts, now["facts"])
+    for key, was, value in changes:
+        if not key.startswith("the agents'"):
+            raise InputError(f"cannot resume {folder}: {key} was {was}, and is now {value}")
+    same = np.array(saved["checksums"]) == np.array(now["checksums"])
+    if saved["gradients"] and now["gradients"]:
+        before, after = (np.array(each["gradients"], float) for each in (saved, now))
+        tolerance = 1e-4 if facts["the number type"] == "float32" else 1e-10
+        same &= ~(np.abs(after - before) > tolerance * before[:, :1]).any(axis=1)
+    agents = np.flatnonzero(~same)
+    if len(agents) or changes:
+        sources = (getattr(spec.problem, key.split(".")[1], None) for key in _DATA_KEYS)
+        place = "".join(f" in {source}" for source in sources if isinstance(source, Path))
+        whose = f" of agent{'s' * (len(agents) > 1)} {listed(agents)}" if len(agents) else ""
+        what = "data or gradient" if saved["gradients"] else "data"
+        raise InputError(f"cannot resume {folder}: the {what}{whose}{place} has changed")
+
+
+def _differences(first: Facts, second: Facts) -> list[tuple[str, str, str]]:
+    rows = ((key, first.get(key, "none"), second.get(key, "none")) for key in first | second)
+    return [row for row in rows if row[1] != row[2]]
+
+
+def _defaults(spec: "Spec") -> Facts:
+    names = "problem", "algorithm", "monitor"
+    sections = {f"{name}.": getattr(spec, name) for name in names}
+    sections |= {"": spec.settings, "network.": spec.network.options}
+    return {
+        prefix + field.name: _brief(field.default)
+        for prefix, options in sections.items()
+        for field in dataclasses.fields(options)
+    }
+
+
+def _brief(value: Any) -> str:
+    """A file goes by its last name, as hosts mount folders in different places."""
+    if isinstance(value, str):
+        return repr(Path(value).name if value.startswith("/") else value)
+    if isinstance(value, np.generic | int | float):
+        return repr(np.asarray(value).item())
+    if not isinstance(value, np.ndarray | list | tuple):
+        return "a Python object"
+    with suppress(TypeError, ValueError, RuntimeError):
+        numbers = np.asarray(value, float, order="C")
+        is_long = numbers.size > 8
+        return (
+            f"{numbers.shape} numbers{_checksum([numbers])}" if is_long else f"{numbers.tolist()}"
+        )
+    return f"[{', '.join(map(_brief, value))}]"
+
+
+def _graph(network: Network) -> str:
+    kinds = "<i8", "<i8", "<f8"
+    arrays = [
+        np.ascontiguousarray(array, kind)
+        for turn in network.turns
+        for array, kind in zip(turn[1:], kinds, strict=True)
+    ]
+    links = sum(len(turn.values) - turn.agents for turn in network.turns)
+    return f"{network.agents} agents and {links} links{_checksum(arrays)}"
+
+
+def _contents(path: Path) -> str:
+    with path.open("rb") as file:
+        return f"a file{_checksum(iter(lambda: file.read(1 << 20), b''))}"
+
+
+def _checksum(buffers: Iterable[Any]) -> str:
+    total = 0
+    for buffer in buffers:
+        total = zlib.crc32(buffer, total)
+    return f" with checksum {total:08x}"
+
+
+def _probe(block: Block) -> list[list[float | None]]:
+    """Data behind the user's code has no checksum, so it goes by each agent's gradient near the
+    start: its norm, and one projection. A gradient that does not repeat says nothing."""
+    wave = np.cos(np.arange(block.start.shape[1], dtype=block.start.dtype))
+    points = block.start.copy()
+    for rule, columns in zip(block.sets, block.columns(), strict=True):
+        points[:, columns] += 0 if rule else 0.01 * (1 + wave[columns])
+    before = block.state()
+    readings = np.full((2, len(points), 2), np.nan)
+    for reading in readings:
+        # If the user's code is at fault, the run's own first step will report it.
+        with suppress(Exception), np.errstate(all="ignore"):
+            gradients = block.answer(block.query(points, FRESH))
+            reading[:, 0] = np.sqrt(np.einsum("ij,ij->i", gradients, gradients, dtype=float))
+            reading[:, 1] = np.einsum("ij,j->i", gradients, wave, dtype=float)
+        block.restore(before)
+    repeats = np.isfinite(readings[0]) & (readings[0] == readings[1])
+    kept = readings[0].astype(object)
+    kept[~repeats] = None
+    return kept.tolist()

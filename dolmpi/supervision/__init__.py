@@ -1,0 +1,1 @@
+"""Starting ranks and keeping them safe: launchers, signals, stalls, restarts and SLURM."""

@@ -1,0 +1,45 @@
+"""Taking up an MPI communicator for a run."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+from mpi4py import MPI
+
+from dolmpi.comm.mpi import MpiWorld
+from dolmpi.comm.world import World
+from dolmpi.errors import InputError
+from dolmpi.supervision.environment import claim_rank, one_thread
+from dolmpi.supervision.failure import end_job
+from dolmpi.supervision.notes import stuck_seconds, tell
+from dolmpi.supervision.roll_call import answer_present
+
+
+@contextmanager
+def connect(comm: Any = None) -> Iterator[World]:
+    """A private copy of the communicator, with a watchdog and one BLAS thread a rank."""
+    comm = MPI.COMM_WORLD if comm is None else comm
+    if not isinstance(comm, MPI.Intracomm) or comm == MPI.COMM_NULL:
+        raise InputError(f"comm must be an mpi4py communicator that has this rank, not {comm!r}")
+    claim_rank()
+    if comm.size == 1:
+        yield World()
+        return
+    if comm == MPI.COMM_WORLD:
+        answer_present()
+    with ExitStack() as stack:
+        own = comm.Dup()
+        stack.callback(own.Free)
+        if one_thread():
+            from threadpoolctl import threadpool_limits
+
+            stack.enter_context(threadpool_limits(1))
+        world = MpiWorld(own, end_job)
+        with world.together():
+            limit = world.broadcast(stuck_seconds())
+            if world.rank == 0:
+                tell("joined")
+            from dolmpi.supervision.watchdog import watching
+
+            stack.enter_context(watching(own, limit))
+        yield world

@@ -1,0 +1,75 @@
+"""Ending the whole job when one rank fails. Left alone, the others would wait for it for ever."""
+
+import atexit
+import os
+import signal
+import sys
+import time
+import traceback
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cache
+from types import TracebackType
+from typing import NoReturn
+
+from dolmpi.errors import InputError
+from dolmpi.supervision.environment import launched_rank, launched_size
+from dolmpi.supervision.notes import tell
+
+CRASHED, BAD_INPUT, DIVERGED, INTERRUPTED, STUCK = range(1, 6)  # exit codes
+
+
+class Stopped(BaseException):
+    """A signal stopped a run, which is saved and has said so."""
+
+
+def end_job(error: BaseException) -> NoReturn:
+    """Print the error and abort. Higher ranks wait first, so a common error is printed once."""
+    rank = launched_rank()
+    if rank:
+        _aborter()  # rank 0 cannot abort until all have started MPI
+        # Rank 0 may be slower to meet bad input that all ranks share.
+        time.sleep((4 if isinstance(error, InputError) else 1) + 0.2 * min(rank, 10))
+    if isinstance(error, InputError):
+        abort(f"dolmpi: {error}\n", BAD_INPUT)
+    if isinstance(error, Stopped | KeyboardInterrupt):
+        abort("", INTERRUPTED if isinstance(error, Stopped) else 130)
+    trace = "".join(traceback.format_exception(error))
+    abort(f"{trace}dolmpi: rank {rank} failed, so the job ends\n", CRASHED)
+
+
+def abort(report: str, code: int) -> NoReturn:
+    with suppress(OSError):
+        print(report, end="", file=sys.stderr, flush=True)
+        tell("exit", code)
+        sys.stdout.flush()
+    if abort_all := _aborter():
+        time.sleep(0.05)  # MPICH's launcher drops output that it has not yet passed on
+        abort_all(code)
+    os._exit(code)
+
+
+@cache
+def _aborter() -> Callable[[int], None] | None:
+    mpi = sys.modules.get("mpi4py.MPI")
+    if mpi and mpi.Is_initialized():
+        return None if mpi.Is_finalized() else mpi.COMM_WORLD.Abort
+    from dolmpi.supervision.stand_in import StandIn
+
+    with suppress(OSError):  # the error may be that no process can be started
+        return StandIn().abort
+    return None
+
+
+def guard_script() -> None:
+    """Under a launcher, make an uncaught exception in the user's script end every rank.
+
+    And a rank that has finished outlives USR1, or its death would end others that are saving.
+    """
+
+    def hook(kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:
+        end_job(error)
+
+    if launched_size() not in (None, 1):
+        sys.excepthook = hook
+        atexit.register(signal.signal, signal.SIGUSR1, signal.SIG_IGN)

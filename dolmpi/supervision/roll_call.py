@@ -1,0 +1,52 @@
+"""Noticing that one rank's script has ended while the others go on to a further run.
+
+That rank would wait in MPI_Finalize, and they for it, for ever. So every rank answers a roll call
+as it joins a run on the whole world, and once more as it ends.
+"""
+
+import atexit
+import os
+import sys
+from functools import cache
+
+import numpy as np
+from mpi4py import MPI
+
+from dolmpi.comm.waiting import wait_sleeping
+from dolmpi.errors import InputError
+from dolmpi.supervision.failure import end_job
+
+
+def answer_present() -> None:
+    comm = _roll()
+    if comm and (leaver := _first_to_leave(comm, is_leaving=False)) < comm.size:
+        end_job(InputError(f"rank {leaver}'s script has ended, but others start a run with it"))
+
+
+@cache
+def _roll() -> MPI.Intracomm | None:
+    comm, process = MPI.COMM_WORLD.Dup(), os.getpid()
+    # `python -m mpi4py` aborts the job at the very end of a failed script: nothing may wait before.
+    if any(comm.allgather("mpi4py.run" in sys.modules)):
+        return None
+    # MPI_Finalize begins by deleting this attribute, but at exit that is too late to run Python.
+    key = MPI.Comm.Create_keyval(delete_fn=lambda *_: _leave(comm))
+    MPI.COMM_SELF.Set_attr(key, None)
+
+    @atexit.register
+    def delete_in_time() -> None:
+        if os.getpid() == process and not MPI.Is_finalized():
+            MPI.COMM_SELF.Delete_attr(key)
+
+    return comm
+
+
+def _leave(comm: MPI.Intracomm) -> None:
+    _first_to_leave(comm, is_leaving=True)
+    comm.Free()
+
+
+def _first_to_leave(comm: MPI.Intracomm, is_leaving: bool) -> int:
+    first = np.array([comm.rank if is_leaving else comm.size])
+    wait_sleeping(comm.Iallreduce(MPI.IN_PLACE, first, MPI.MIN))
+    return int(first[0])

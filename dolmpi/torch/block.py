@@ -1,0 +1,204 @@
+"""One rank's agents: their batches, buffers and losses, and the passes that give gradients."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+from torch import Tensor
+
+from dolmpi.engine.jit.calls import Op
+from dolmpi.engine.machine import EXACT, FRESH, Query
+from dolmpi.errors import InputError, blaming
+from dolmpi.problems.base import Block, check_rows
+from dolmpi.problems.site import Site
+from dolmpi.torch.batches import Source, Stream
+from dolmpi.torch.model import LOSSES, Model
+from dolmpi.torch.parameters import PLAYERS, backward
+from dolmpi.torch.problem import Torch
+
+_LOSS_MEMORY = 20  # a reported loss is a running mean over about so many batches
+
+_Call = tuple[list[Tensor], dict[Tensor, Tensor]]  # a point, and where its gradients go
+
+
+class _Pass(NamedTuple):
+    """One forward and one backward pass."""
+
+    sides: tuple[int, ...]  # the players that it gives gradients for
+    stream: int
+    loss: int  # of LOSSES
+
+
+@dataclass
+class _Agent:
+    number: int
+    source: Source
+    streams: list[Stream]
+    buffers: list[Tensor] = field(default_factory=list)
+    updated_in: list[int] = field(default_factory=lambda: [-1, -1])  # by player: the last step
+
+
+class TorchBlock(Block):
+    def __init__(self, problem: Torch, site: Site) -> None:
+        self._problem, self._model = problem, Model(problem, site.seed)
+        model, parameters = self._model, self._model.parameters
+        self._players = (0,) if problem.maximiser is None else (0, 1)
+        with model.borrowed():
+            with model.buffers.discovering():
+                self._agents, facts = zip(*map(self._meet, site.hosted), strict=True)
+            rows = self._checked([each for own in site.world.allgather(facts) for each in own])
+            start = model.synchronise(site.world)
+            for agent in self._agents:
+                agent.buffers = model.buffers.read()
+            starts = np.broadcast_to(start, (len(site.hosted), len(start)))
+            x0, y0 = np.hsplit(starts, parameters.sizes[:1])
+            super().__init__(problem, site, x0, y0, rows)
+        # By hosted agent and loss: the running mean, and how many batches it has seen.
+        self._losses = np.zeros((len(site.hosted), 1 + bool(problem.maximiser_loss), 2))
+        sizes = (f"{parameters.sizes[side]:,} in the {PLAYERS[side]}" for side in self._players)
+        self.notes = [f"parameters: {', '.join(sizes)}; {parameters.dtype} on {parameters.device}"]
+        if rows is None and site.objective == "pooled":
+            self.notes.append("the loaders have no length, so agents weigh the same; see rows=")
+
+    def gradients(self, queries: Sequence[Query]) -> list[Op]:
+        first, parameters = queries[0], self._model.parameters
+        passes = self._passes([s for s in self._players if (first.wants_x, first.wants_y)[s]])
+        streams = sorted({each.stream for each in passes}) if first.sampling == FRESH else []
+
+        def calls(row: int, job: _Pass) -> list[_Call]:
+            return [
+                (parameters.views(query.points[row]), parameters.targets(query.out[row], job.sides))
+                for query in queries
+            ]
+
+        jobs = [[(job, calls(row, job)) for job in passes] for row in range(len(self._agents))]
+
+        def answer() -> None:
+            with self._model.borrowed():
+                for row, agent in enumerate(self._agents):
+                    with blaming(agent.number):
+                        for stream in streams:
+                            agent.streams[stream].draw()
+                        for job, its_calls in jobs[row]:
+                            self._run(row, job, its_calls, first)
+
+        return [answer]
+
+    def evaluate(self, centroid: np.ndarray) -> dict[str, float]:
+        """Stationarity is taken on each agent's first batch: the monitor draws nothing."""
+        site, metrics = self.site, {}
+        stationarity = super().evaluate(centroid)
+        losses = site.pool(self._losses[..., 0], self.weights).tolist()
+        if self._problem.metrics:
+            buffers = self._pooled_buffers()
+            if site.world.rank == 0:
+                metrics = self._model.metrics(centroid.copy(), buffers)
+        own = dict(zip(LOSSES, losses, strict=False))
+        for name in metrics.keys() & {"step", "consensus", *own, *stationarity}:
+            raise InputError(f"metrics() returns {name!r}, which the history has; rename it")
+        return own | metrics | stationarity
+
+    def state(self) -> dict[str, np.ndarray]:
+        places = [[n for each in a.streams for n in (each.epoch, each.drawn)] for a in self._agents]
+        state = {
+            "places": np.array(places, np.int64),
+            "losses": self._losses.reshape(len(places), -1).copy(),
+        }
+        return state | ({"buffers": self._packed_buffers()} if self._agents[0].buffers else {})
+
+    def restore(self, state: dict[str, np.ndarray]) -> None:
+        self._losses[:] = state["losses"].reshape(self._losses.shape)
+        for row, agent in enumerate(self._agents):
+            places = state["places"][row].reshape(2, 2).tolist()
+            agent.streams = [Stream(agent.source, side, *places[side]) for side in (0, 1)]
+            agent.updated_in = [-1, -1]
+            if agent.buffers:
+                agent.buffers = self._model.buffers.unpack(state["buffers"][row])
+
+    def fingerprints(self) -> list[str]:
+        common, shares = self._model.checksum(), self.site.own(self.weights)
+        return [
+            f"{common:08x}-{agent.source.checksum():08x}-{share:.9g}"
+            for agent, share in zip(self._agents, shares, strict=True)
+        ]
+
+    def finish(self, centroid: np.ndarray) -> None:
+        model = self._model
+        pooled = self.site.world.broadcast(model.buffers.pack(self._pooled_buffers()))
+        model.parameters.write(centroid)
+        model.buffers.write(model.buffers.unpack(pooled))
+
+    def close(self) -> None:
+        for agent in self._agents:
+            agent.streams.clear()  # ends the loaders' workers
+        self._model.release_threads()
+
+    def split(self, z: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        x, padded = super().split(z)
+        return x, padded[: self._model.parameters.sizes[1]]
+
+    def _passes(self, sides: Sequence[int]) -> list[_Pass]:
+        has_own_loss, shares = bool(self._problem.maximiser_loss), self._problem.shared_batch
+        if sides and shares and not has_own_loss:
+            return [_Pass(tuple(sides), 0, 0)]
+        return [_Pass((side,), 0 if shares else side, side * has_own_loss) for side in sides]
+
+    def _run(self, row: int, job: _Pass, calls: Sequence[_Call], query: Query) -> None:
+        """Every call sees the same batch, noise and buffers. Only the first leaves a trace."""
+        model, agent, step = self._model, self._agents[row], int(query.clock[0])
+        stream, buffers = agent.streams[job.stream], agent.buffers
+        batch, place = stream.batch, (stream.epoch, stream.drawn)
+        if query.sampling == EXACT:
+            batch, place = agent.source.first_batch, (0, 0)
+        for call, (views, targets) in enumerate(calls):
+            model.parameters.place(views)
+            model.buffers.place(buffers)
+            model.randomness.seed(agent.number, "loss", job.stream, job.loss, *place)
+            loss = model.loss(job.loss, batch)
+            backward(-loss if job.loss else loss, targets)
+            record = self._losses[row, job.loss]
+            mean, count = record.tolist()
+            if query.sampling == EXACT and not count:
+                record[0] = loss.item()
+            if query.sampling == FRESH and not call and agent.updated_in[job.sides[0]] != step:
+                agent.updated_in[job.sides[0]] = step
+                agent.buffers = model.buffers.updated(buffers, job.sides)
+                record[:] = mean + (loss.item() - mean) / min(count + 1, _LOSS_MEMORY), count + 1
+
+    def _meet(self, number: int) -> tuple[_Agent, tuple[float | None, list[bool]]]:
+        """The agent, its rows, and which players the losses reach on its first batch."""
+        model, problem = self._model, self._problem
+        with blaming(number):
+            source = Source(problem.loader, number, model.randomness)
+            rows = problem.rows(number) if problem.rows else source.rows()
+            reached = [
+                model.reaches(side, self._passes([side])[0].loss, source.first_batch)
+                for side in self._players
+            ]
+        return _Agent(number, source, [Stream(source, side) for side in (0, 1)]), (rows, reached)
+
+    def _checked(self, facts: Sequence[tuple[float | None, list[bool]]]) -> np.ndarray | None:
+        """Every agent's rows, from what `_meet` found on all ranks."""
+        rows, reached = zip(*facts, strict=True)
+        for side in np.flatnonzero(~np.any(reached, axis=0)).tolist():
+            raise InputError(
+                f"{LOSSES[self._passes([side])[0].loss]} has no gradient for the {PLAYERS[side]}; "
+                "look for .detach(), torch.no_grad() or a copy of the module in it"
+            )
+        if None in rows and any(rows):
+            raise InputError(
+                f"agent {rows.index(None)}'s loader has no length, while others have; "
+                "give every agent's share as rows=lambda k: ..."
+            )
+        return check_rows(rows)
+
+    def _packed_buffers(self) -> np.ndarray:
+        return np.stack([self._model.buffers.pack(agent.buffers) for agent in self._agents])
+
+    def _pooled_buffers(self) -> list[Tensor]:
+        """Collective. Empty off rank 0."""
+        if not self._agents[0].buffers:
+            return []
+        rows = self.site.world.gather_rows(self.site.agents, self._packed_buffers())
+        return [] if rows is None else self._model.buffers.pooled(rows, self.weights)

@@ -1,0 +1,150 @@
+"""What modules hold beside trainable parameters: buffers, such as batch-norm statistics, of which
+each agent has its own, and frozen parameters, which all share."""
+
+import sys
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn.modules.module import register_module_forward_pre_hook
+
+from dolmpi.comm.world import World
+from dolmpi.errors import InputError
+from dolmpi.torch.parameters import Parameters
+from dolmpi.torch.tensors import from_bytes, to_bytes
+
+Slot = tuple[nn.Module, str]
+
+
+class Buffers:
+    """A set of buffers is a list with a tensor for each slot. No set is ever changed in place."""
+
+    def __init__(self, parameters: Parameters) -> None:
+        self._sides = {each: side for side, own in enumerate(parameters.sides) for each in own}
+        self.owners: dict[nn.Module, int] = {}  # the player whose pass updates each module
+        self._own: dict[Slot, Tensor] = {}  # the user's tensors
+        for side, modules in enumerate(parameters.modules):
+            for module in modules:
+                self._adopt(module, side)
+
+    @contextmanager
+    def discovering(self) -> Iterator[None]:
+        """Also take charge of each module that runs inside and has trainable parameters of a
+        player, since the user may have named only those."""
+
+        def notice(module: nn.Module, _: Any) -> None:
+            if module not in self.owners and self._players_in(module):
+                known = len(self._own)
+                self._adopt(module, 0)
+                for (holder, name), tensor in list(self._own.items())[known:]:
+                    holder._buffers[name] = tensor.clone()
+
+        with _uncompiled(), self.borrowed(), register_module_forward_pre_hook(notice):
+            self.place(self.read())
+            yield
+
+    def synchronise(self, world: World) -> None:
+        """Collective: give every rank rank 0's buffers and frozen parameters."""
+        tensors = [each for module in self.owners for each in module.buffers(recurse=False)]
+        tensors = [each for each in tensors + self.frozen() if not each.is_sparse]
+        sent = None if world.rank else [(each.shape, to_bytes(each)) for each in tensors]
+        for tensor, (shape, data) in zip(tensors, world.broadcast(sent), strict=False):
+            # A cache may have grown to fit this rank's batches.
+            if world.rank and tensor.shape == shape and not np.array_equal(to_bytes(tensor), data):
+                tensor.data.copy_(from_bytes(data, tensor))
+
+    def frozen(self) -> list[Tensor]:
+        found = (each for module in self.owners for each in module.parameters(recurse=False))
+        return [each for each in dict.fromkeys(found) if each not in self._sides]
+
+    def read(self) -> list[Tensor]:
+        return [tensor.detach().clone() for tensor in self._own.values()]
+
+    def write(self, values: Sequence[Tensor]) -> None:
+        for tensor, value in zip(self._own.values(), values, strict=True):
+            if not torch.equal(tensor, value):
+                tensor.data.copy_(value)
+
+    @contextmanager
+    def borrowed(self) -> Iterator[None]:
+        try:
+            yield
+        finally:
+            for (module, name), tensor in self._own.items():
+                module._buffers[name] = tensor
+
+    def place(self, values: Sequence[Tensor]) -> None:
+        """Inside `borrowed`: give the modules copies, which they are free to update."""
+        for (module, name), value in zip(self._own, values, strict=True):
+            module._buffers[name] = value.clone()
+
+    def updated(self, values: Sequence[Tensor], sides: Sequence[int]) -> list[Tensor]:
+        """The set, with these players' buffers as the modules now have them."""
+        kept = list(values)
+        for at, (module, name) in enumerate(self._own):
+            if self.owners[module] in sides:
+                new = module._buffers[name]
+                if new is None or (new.shape, new.dtype) != (kept[at].shape, kept[at].dtype):
+                    raise InputError(
+                        f"{type(module).__name__}.{name} changed its shape or type; "
+                        "if it is a cache, register it with persistent=False"
+                    )
+                kept[at] = new.detach()
+        return kept
+
+    def pack(self, values: Sequence[Tensor]) -> np.ndarray:
+        return np.concatenate([np.zeros(0, np.uint8), *map(to_bytes, values)])
+
+    def unpack(self, row: np.ndarray) -> list[Tensor]:
+        parts = np.split(row, np.cumsum([tensor.nbytes for tensor in self._own.values()]))
+        return [from_bytes(*pair) for pair in zip(parts, self._own.values(), strict=False)]
+
+    def pooled(self, rows: np.ndarray, weights: np.ndarray) -> list[Tensor]:
+        """The weighted mean of all agents' packed sets; of a counter, agent 0's. A running
+        variance also takes in the spread of the agents' running means."""
+        by_slot = zip(*map(self.unpack, rows), strict=True)
+        stacks = {slot: torch.stack(each) for slot, each in zip(self._own, by_slot, strict=True)}
+
+        def mean(stack: Tensor) -> Tensor:
+            return torch.tensordot(torch.tensor(weights, device=stack.device), stack.double(), 1)
+
+        values = []
+        for (module, name), stack in stacks.items():
+            value = stack[0]
+            if stack.is_floating_point():
+                value = torch.where((stack == value).all(0), value, mean(stack))
+            if name == "running_var" and (module, "running_mean") in stacks:
+                means = stacks[module, "running_mean"]
+                value = value + mean((means - means[0] - mean(means - means[0])) ** 2)
+            values.append(value.to(stack.dtype))
+        return values
+
+    def _players_in(self, module: nn.Module) -> set[int]:
+        return {self._sides[each] for each in module.parameters() if each in self._sides}
+
+    def _adopt(self, module: nn.Module, side: int) -> None:
+        """A module goes to the only player with parameters in it, or else to its parent's."""
+        if module in self.owners:
+            return
+        players = self._players_in(module)
+        self.owners[module] = side = players.pop() if len(players) == 1 else side
+        for name, tensor in module.named_buffers(recurse=False):
+            if name not in module._non_persistent_buffers_set and not tensor.is_sparse:
+                self._own[module, name] = tensor
+        for child in module.children():
+            self._adopt(child, side)
+
+
+@contextmanager
+def _uncompiled() -> Iterator[None]:
+    """torch.compile warns of a global hook, and fails to trace it."""
+    if "torch._dynamo" not in sys.modules:  # nothing is compiled, and importing it is slow
+        yield
+        return
+    with torch.compiler.set_stance("force_eager"), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", ".*when there are global hooks")
+        yield

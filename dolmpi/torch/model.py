@@ -1,0 +1,102 @@
+"""One rank's copy of the user's modules, which its agents take turns to use."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from dolmpi.comm.world import World
+from dolmpi.errors import InputError
+from dolmpi.torch.buffers import Buffers
+from dolmpi.torch.parameters import Parameters
+from dolmpi.torch.problem import Torch
+from dolmpi.torch.randomness import Randomness
+from dolmpi.torch.tensors import checksum, copy_to
+
+LOSSES = "loss", "maximiser_loss"
+
+
+class Model:
+    def __init__(self, problem: Torch, seed: int) -> None:
+        self._problem, self._users_threads = problem, torch.get_num_threads()
+        self.parameters = Parameters((problem.minimiser, problem.maximiser), not problem.y_set)
+        self.buffers = Buffers(self.parameters)
+        self.randomness = Randomness(seed, (each.device for each in self.parameters.all))
+
+    @contextmanager
+    def borrowed(self) -> Iterator[None]:
+        """All of the user's code runs inside. Outside, modules and generators are as they were."""
+        if torch.get_num_threads() != self._problem.threads:
+            torch.set_num_threads(self._problem.threads)  # too slow to undo at every step
+        with self.parameters.borrowed(), self.buffers.borrowed(), self.randomness.preserved():
+            try:
+                with torch.enable_grad():
+                    yield
+            except BaseException:
+                self.release_threads()
+                raise
+
+    def release_threads(self) -> None:
+        torch.set_num_threads(self._users_threads)
+
+    def loss(self, which: int, batch: Any) -> Tensor:
+        value = getattr(self._problem, LOSSES[which])(copy_to(self.parameters.device, batch))
+        if not isinstance(value, Tensor):
+            raise InputError(f"{LOSSES[which]} must return a tensor, not {type(value).__name__}")
+        if value.numel() != 1:
+            raise InputError(
+                f"{LOSSES[which]} must return one number, not shape {tuple(value.shape)}; "
+                "take its .mean()"
+            )
+        return value
+
+    def reaches(self, side: int, which: int, batch: Any) -> bool:
+        """Whether the loss, on this batch, has a gradient for the player."""
+        loss, own = self.loss(which, batch), self.parameters.sides[side]
+        found = torch.autograd.grad(loss, own, allow_unused=True) if loss.requires_grad else ()
+        return any(gradient is not None for gradient in found)
+
+    def synchronise(self, world: World) -> np.ndarray:
+        """Collective: rank 0's values for all that is not trained, and its row of what is."""
+        for rank, layout in enumerate(layouts := world.allgather(self._layout())):
+            if layout != layouts[0]:
+                raise InputError(f"rank {rank}'s modules differ from rank 0's in shape or type")
+        if world.size > 1:
+            self.buffers.synchronise(world)
+        start = np.require(
+            world.broadcast(None if world.rank else self.parameters.read()), None, "W"
+        )
+        if not np.isfinite(start).all():
+            raise InputError("the modules' parameters must be finite at the start")
+        return start
+
+    def checksum(self) -> int:
+        """Of all that the iterates and the buffers do not hold."""
+        layout = torch.tensor(list(repr(self._layout()).encode()))
+        return checksum([layout, *self.buffers.frozen()])
+
+    def metrics(self, point: np.ndarray, buffers: Sequence[Tensor]) -> dict[str, float]:
+        """The user's own, with the modules at this point."""
+        assert self._problem.metrics
+        with self.borrowed(), ExitStack() as modes:
+            self.parameters.place(self.parameters.views(point))
+            self.buffers.place(buffers)
+            for module in self.buffers.owners:
+                modes.callback(setattr, module, "training", module.training)
+                module.training = False
+            self.randomness.seed("metrics")
+            found = self._problem.metrics()
+        try:
+            with torch.no_grad():
+                if isinstance(found, Mapping):
+                    return {str(name): float(value) for name, value in found.items()}
+        except (TypeError, ValueError, RuntimeError):
+            pass
+        raise InputError("metrics() must return a dict with one number for each name")
+
+    def _layout(self) -> list[list[tuple[tuple[int, ...], str]]]:
+        groups = *self.parameters.sides, self.buffers.frozen(), self.buffers.read()
+        return [[(tuple(each.shape), str(each.dtype)) for each in group] for group in groups]

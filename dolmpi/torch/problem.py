@@ -1,0 +1,66 @@
+"""`dolmpi.Torch`: what the user says about their modules, losses and loaders."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import KW_ONLY, dataclass
+from typing import Any
+
+from dolmpi.errors import InputError
+from dolmpi.options import option
+from dolmpi.problems.base import Block, Problem
+from dolmpi.problems.site import Site
+
+
+@dataclass(frozen=True, eq=False)
+class Torch(Problem):
+    """Train `minimiser` to lower `loss(batch)` and `maximiser` to raise it, in place.
+
+    A player is a module, a parameter or several of these, and the maximiser may be None. With
+    `maximiser_loss(batch)`, the maximiser lowers that instead. `loader(k)` returns agent k's
+    DataLoader, and runs only on the rank that hosts that agent. `rows(k)` is the agent's share of
+    the pooled data, if its loader does not tell. `metrics()` may return further numbers by name:
+    it runs on rank 0, while the modules hold the centroid and are in eval mode.
+    """
+
+    kind = "torch"
+
+    minimiser: Any
+    maximiser: Any
+    loss: Callable[[Any], Any]
+    loader: Callable[[int], Iterable[Any]]
+    _: KW_ONLY
+    maximiser_loss: Callable[[Any], Any] | None = None
+    rows: Callable[[int], float] | None = None
+    metrics: Callable[[], Mapping[str, Any]] | None = None
+    shared_batch: bool = option(False, "one batch for both players; with one loss, one pass too")
+    threads: int = option(1, "torch's threads on each rank; rounding depends on it", at_least=1)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for key in ("minimiser", "maximiser"):
+            if isinstance(getattr(self, key), Iterator):  # module.parameters() can be read once
+                object.__setattr__(self, key, list(getattr(self, key)))
+        for key, argument in _FUNCTIONS.items():
+            given = getattr(self, key)
+            if not callable(given) and (given is not None or key in ("loss", "loader")):
+                raise InputError(
+                    f"{key} must be a function of {argument}, not {type(given).__name__}"
+                )
+        if self.maximiser is None and (self.maximiser_loss or self.y_set):
+            raise InputError("maximiser_loss and y_set need a maximiser")
+
+    def build(self, site: Site) -> Block:
+        from dolmpi.torch.block import TorchBlock
+
+        return TorchBlock(self, site)
+
+    def to_table(self) -> dict[str, Any]:
+        return {"shared_batch": self.shared_batch}
+
+
+_FUNCTIONS = {
+    "loss": "a batch",
+    "maximiser_loss": "a batch",
+    "loader": "the agent's number, such as lambda k: DataLoader(shards[k])",
+    "rows": "the agent's number",
+    "metrics": "no arguments",
+}
