@@ -4,6 +4,7 @@ import os
 from pathlib import Path
 
 from dolmpi.comm.world import World
+from dolmpi.data.agent_files import is_per_agent
 from dolmpi.errors import InputError
 from dolmpi.spec.file import parse_assignments, read_spec
 from dolmpi.store.manifest import run_manifest
@@ -35,7 +36,7 @@ def check_spec(path: Path, assignments: list[str], tasks: int) -> None:
     spec = load_spec(path, parse_assignments(assignments), as_queued)
     _check_ranks(tasks, spec.network.agents)
     files = [value for value in vars(spec.problem).values() if isinstance(value, Path)]
-    common = [file for file in files if "{agent}" not in str(file)]  # others may be on the nodes
+    common = [file for file in files if not is_per_agent(file)]  # others may be on the nodes
     for file in common:
         if not file.exists():
             raise InputError(f"the spec names {file}, which does not exist")

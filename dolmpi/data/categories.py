@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dolmpi.readers.table import Parts, Table
+from dolmpi.data.parts import Parts
+from dolmpi.readers.table import Table
 
 
 class Vocabulary(NamedTuple):

@@ -10,11 +10,12 @@ import numpy as np
 from dolmpi.data.categories import agree
 from dolmpi.data.moments import Moments
 from dolmpi.data.options import TableOptions
+from dolmpi.data.parts import Parts
 from dolmpi.data.rows import Rows
 from dolmpi.data.scaling import standardise
 from dolmpi.errors import InputError
 from dolmpi.readers.cells import Census, Column
-from dolmpi.readers.table import Parts, Table, in_threads, name_key
+from dolmpi.readers.table import Table, in_threads, name_key
 from dolmpi.wording import listed
 
 _ID_NAME = re.compile(r"(?i:^(.*[ _.-])?id$|^(index|idx|row|no\.?|#|unnamed: \d+)$)|[a-z]I[dD]$")

@@ -9,17 +9,18 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from dolmpi.comm.world import World
-from dolmpi.data.agent_files import is_per_agent, read_own
+from dolmpi.data.agent_files import hosted_paths, is_per_agent
 from dolmpi.data.categories import agree
 from dolmpi.data.encoding import Encoding, fit_encoding
 from dolmpi.data.labels import Label, default_label, fit_label
 from dolmpi.data.options import TableOptions
+from dolmpi.data.parts import Parts
 from dolmpi.data.shard import Shard, checksum, join, select
 from dolmpi.data.split import Splitter
 from dolmpi.data.transitions import Layout, TransitionOptions
 from dolmpi.errors import InputError
 from dolmpi.readers.formats import read_table
-from dolmpi.readers.table import Parts, Table
+from dolmpi.readers.table import Table
 from dolmpi.wording import counted
 
 MAX_GROUPS = 10_000
@@ -76,7 +77,7 @@ def load(
     if is_per_agent(options.data):
         if options.split.lower() != "random":
             raise InputError("split shares out one file, but data gives each agent its own")
-        parts = Parts(read_own(options.data, options, world, agents), world)
+        parts = Parts(_read_own(options.data, options, world, agents), world)
         plan, targets = _fit(parts, options, target, group)
         train = _encode_own(plan, parts.tables, targets)
     else:
@@ -107,6 +108,10 @@ def load(
         plan.encoding,
         plan.notes,
     )
+
+
+def _read_own(pattern: Path, options: TableOptions, world: World, agents: int) -> list[Table]:
+    return [read_table(path, options.decimal) for path in hosted_paths(pattern, world, agents)]
 
 
 def _keep_labelled(table: Table, label: Label) -> np.ndarray:
@@ -208,7 +213,7 @@ def _load_test(
     splitter: Splitter | None,
 ) -> Shard:
     if is_per_agent(path):
-        tables = read_own(path, options, world, agents)
+        tables = _read_own(path, options, world, agents)
     else:
         tables = [read_table(path, options.decimal)] if world.rank == 0 else []
     tables = [table if plan.layout else plan.encoding.conform(table) for table in tables]

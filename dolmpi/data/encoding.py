@@ -16,11 +16,12 @@ from dolmpi.data.columns import (
 from dolmpi.data.labels import Label
 from dolmpi.data.matrices import MatrixFeatures, fit_matrix
 from dolmpi.data.options import TableOptions
+from dolmpi.data.parts import Parts
 from dolmpi.data.rows import Rows
 from dolmpi.errors import InputError, unknown
 from dolmpi.readers.cells import Column
 from dolmpi.readers.formats import as_table
-from dolmpi.readers.table import Parts, Table, name_key
+from dolmpi.readers.table import Table, name_key
 from dolmpi.wording import listed
 
 FORMAT = 1

@@ -8,10 +8,11 @@ import numpy as np
 
 from dolmpi.data.categories import Vocabulary, agree
 from dolmpi.data.moments import Moments
+from dolmpi.data.parts import Parts
 from dolmpi.errors import InputError, unknown
 from dolmpi.readers.cells import category_key
 from dolmpi.readers.numerals import is_number
-from dolmpi.readers.table import Parts, Table
+from dolmpi.readers.table import Table
 from dolmpi.wording import listed
 
 _USUAL_NAMES = ("label", "target", "y", "class", "labels", "arr_1")

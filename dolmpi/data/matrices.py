@@ -6,10 +6,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dolmpi.data.moments import Moments
+from dolmpi.data.parts import Parts
 from dolmpi.data.rows import Rows
 from dolmpi.data.scaling import standardise
 from dolmpi.errors import InputError
-from dolmpi.readers.table import Parts, Table
+from dolmpi.readers.table import Table
 
 _PROFILE = 1000  # indices whose use tells whether two files count alike
 

@@ -8,11 +8,12 @@ import numpy as np
 from dolmpi.data.encoding import Encoding, as_matrix, fit_encoding
 from dolmpi.data.labels import Label
 from dolmpi.data.options import TableOptions
+from dolmpi.data.parts import Parts
 from dolmpi.data.rows import Rows
 from dolmpi.errors import InputError
 from dolmpi.options import option
 from dolmpi.readers.cells import Column
-from dolmpi.readers.table import Parts, Table
+from dolmpi.readers.table import Table
 from dolmpi.wording import listed
 
 _NEXT_NAMES = ("next_{}", "next{}", "next.{}", "{}_next", "{}'", "{}_prime", "new_{}")

@@ -8,6 +8,7 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
+from dolmpi.data.agent_files import count_files, hosted_paths, is_per_agent
 from dolmpi.engine.draws import normal
 from dolmpi.engine.jit import compiled
 from dolmpi.engine.machine import EXACT, Query, sample_key
@@ -35,25 +36,24 @@ class MatrixGame(Problem):
     equilibrium: Any = option(None, "[row, column] if it is known, which adds the metric kl")
 
     def agents(self) -> int | None:
-        return len(self._listed()) or None
+        files = count_files(Path(self.payoffs)) if is_per_agent(self.payoffs) else 0
+        return files or len(self._listed()) or None
 
     def build(self, site: Site) -> Block:
         if self.x_set or self.y_set:
             raise InputError("a game's players live on simplices; choose with geometry")
         return MatrixGameBlock(self, site)
 
-    def matrix(self, agent: int) -> np.ndarray:
-        source = self._listed()[agent] if len(self._listed()) else self.payoffs
-        if isinstance(source, Path | str):
-            from dolmpi.readers.games import read_game
-
-            source = read_game(Path(str(source).replace("{agent}", str(agent)))).payoffs
-        elif callable(source):
-            source = source(agent)
-        matrix = as_array(source.toarray() if hasattr(source, "toarray") else source, "payoffs")
-        if matrix.ndim != 2:
-            raise InputError(f"payoffs must be a matrix, not of shape {matrix.shape}")
-        return matrix
+    def matrices(self, site: Site) -> list[np.ndarray]:
+        """The payoffs of each hosted agent."""
+        listed = self._listed()
+        if len(listed) not in (0, site.agents):
+            raise InputError(f"there are {len(listed)} matrices for {site.agents} agents")
+        if is_per_agent(self.payoffs):
+            sources = hosted_paths(Path(self.payoffs), site.world, site.agents)
+        else:
+            sources = [listed[agent] if len(listed) else self.payoffs for agent in site.hosted]
+        return [_matrix(source, agent) for source, agent in zip(sources, site.hosted, strict=True)]
 
     def _listed(self) -> Any:
         """The payoffs by agent, if that is how they are given."""
@@ -61,6 +61,20 @@ class MatrixGame(Problem):
         if not isinstance(payoffs, list | tuple | np.ndarray) or not len(payoffs):
             return ()
         return payoffs if isinstance(payoffs[0], Path | str) or np.ndim(payoffs[0]) == 2 else ()
+
+
+def _matrix(source: Any, agent: int) -> np.ndarray:
+    with blaming(agent):
+        if isinstance(source, Path | str):
+            from dolmpi.readers.games import read_game
+
+            source = read_game(source).payoffs
+        elif callable(source):
+            source = source(agent)
+        matrix = as_array(source.toarray() if hasattr(source, "toarray") else source, "payoffs")
+        if matrix.ndim != 2:
+            raise InputError(f"payoffs must be a matrix, not of shape {matrix.shape}")
+        return matrix
 
 
 class _Game(NamedTuple):
@@ -102,12 +116,7 @@ class MatrixGameBlock(Block):
     evaluation_cost = 0.0
 
     def __init__(self, problem: MatrixGame, site: Site) -> None:
-        if problem.agents() not in (None, site.agents):
-            raise InputError(f"there are {problem.agents()} matrices for {site.agents} agents")
-        matrices = []
-        for agent in site.hosted:
-            with blaming(agent):
-                matrices.append(problem.matrix(agent))
+        matrices = problem.matrices(site)
         shapes = [
             shape for own in site.world.allgather([m.shape for m in matrices]) for shape in own
         ]

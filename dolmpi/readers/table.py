@@ -1,4 +1,4 @@
-"""A file's rows in memory, whatever its format, and the aggregates of several agents' files."""
+"""A file's rows in memory, whatever its format."""
 
 import os
 import re
@@ -11,7 +11,6 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from dolmpi.comm.world import World
 from dolmpi.errors import InputError, unknown
 from dolmpi.readers.cells import Column, tidy
 
@@ -71,19 +70,6 @@ class Table:
 
     def renamed(self, names: list[str]) -> "Table":
         return replace(self, columns=dict(zip(names, self.columns.values(), strict=True)))
-
-
-@dataclass
-class Parts:
-    """The training data: one table, or one for each agent, of which this rank holds some."""
-
-    tables: list[Table]
-    world: World
-
-    def gather(self, aggregate: Callable[[Table], T]) -> list[T]:
-        """An aggregate of every table, in agent order. Nothing else passes between ranks."""
-        ranks = self.world.allgather([aggregate(table) for table in self.tables])
-        return [value for rank in ranks for value in rank]
 
 
 def in_threads(work: Callable[[S], T], items: Iterable[S], cells: int) -> list[T]:

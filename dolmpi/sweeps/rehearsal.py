@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dolmpi.comm.world import World
+from dolmpi.data.agent_files import is_per_agent
 from dolmpi.errors import InputError
 from dolmpi.spec import identity
 from dolmpi.sweeps.attempt import Attempt, Shelf
@@ -88,7 +89,7 @@ def _rehearse_here(cell: Cell, shelf: Shelf, rank: int) -> Rehearsal:
     try:
         return rehearse(cell, shelf)
     except InputError as error:
-        if "{agent" in str(getattr(cell.spec.problem, "data", "")) and "exist" in str(error):
+        if is_per_agent(getattr(cell.spec.problem, "data", None)) and "exist" in str(error):
             raise InputError(
                 f"{error}; in a sweep, rank {rank} runs whole trials and needs every agent's file"
             ) from None

@@ -69,6 +69,11 @@ def test_mistakes_are_found_before_the_queue(dry_run, words, cause):
         dry_run(*words)
 
 
+@pytest.mark.parametrize("pattern", ["site{agent}.csv", "site{agent:02}.csv"])
+def test_the_agents_own_files_may_be_on_the_nodes_alone(dry_run, pattern):
+    assert "#SBATCH" in dry_run("spec.toml", *TABLE, f"--set=problem.data={pattern}")
+
+
 @pytest.mark.parametrize(
     ("limit", "seconds"),
     [

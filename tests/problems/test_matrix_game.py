@@ -116,11 +116,12 @@ def test_noisy_samples_find_the_equilibrium_on_average():
     assert result.metrics["average_gap"] < 0.01 < result.history["gap"][-100:].mean()
 
 
-def test_each_agent_reads_its_own_file(tmp_path):
-    (tmp_path / "0.csv").write_text("4,0\n0,0\n")
-    (tmp_path / "1.csv").write_text("0;0\n0;2\n")
-    game = dm.MatrixGame(tmp_path / "{agent}.csv")
-    result = dm.solve(game, dm.OMWU(tracking=True), dm.Network(agents=2), steps=10**5, tol=1e-9)
+@pytest.mark.parametrize(("pattern", "first"), [("{agent}.csv", 0), ("site{agent:02}.csv", 1)])
+def test_each_agent_reads_its_own_file(tmp_path, pattern, first):
+    (tmp_path / pattern.format(agent=first)).write_text("4,0\n0,0\n")
+    (tmp_path / pattern.format(agent=first + 1)).write_text("0;0\n0;2\n")
+    game = dm.MatrixGame(tmp_path / pattern)
+    result = dm.solve(game, dm.OMWU(tracking=True), steps=10**5, tol=1e-9)
     assert result.metrics["value"] == pytest.approx(2 / 3)
 
 
