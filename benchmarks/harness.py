@@ -9,7 +9,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from statistics import median
 
-from dolmpi.cli.launcher import find_launcher, launch_environment
+from dolmpi.supervision.launcher import find_launcher, launch_environment
 
 HERE = Path(__file__).parent
 A9A = HERE.parents[1] / "shared" / "data" / "tables" / "a9a.train"

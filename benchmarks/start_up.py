@@ -6,7 +6,7 @@ from pathlib import Path
 
 from harness import DOLMPI, in_turn, installed, is_quick, measure, print_table, python
 
-from dolmpi.cli.launcher import find_launcher
+from dolmpi.supervision.launcher import find_launcher
 
 GAME = [[0, -1, 2], [1, 0, -1], [-2, 1, 0]]
 

@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 from launching import TIMEOUT
 
-from dolmpi.cli.launcher import launch_environment
+from dolmpi.supervision.launcher import launch_environment
 
 
 class Job:

@@ -4,7 +4,7 @@ import json
 import subprocess
 import sys
 
-from dolmpi.cli.launcher import find_launcher, launch_environment
+from dolmpi.supervision.launcher import find_launcher, launch_environment
 
 TIMEOUT = 200
 DOLMPI = [sys.executable, "-m", "dolmpi"]

@@ -4,11 +4,22 @@ import argparse
 from pathlib import Path
 
 MOST_LOCAL_RANKS = 4096
+RESTARTS = 3
 
 
 def add_ranks(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "-n", dest="ranks", type=_ranks, help="start this many MPI ranks (default: one process)"
+    )
+
+
+def add_restarts(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--restarts",
+        type=_count,
+        default=RESTARTS,
+        metavar="N",
+        help=f"with -n, how often to go on after a rank is killed (default: {RESTARTS})",
     )
 
 
@@ -28,4 +39,10 @@ def add_json(parser: argparse.ArgumentParser) -> None:
 def _ranks(text: str) -> int:
     if not text.isdigit() or not 1 <= int(text) <= MOST_LOCAL_RANKS:
         raise argparse.ArgumentTypeError(f"{text!r} is not from 1 to {MOST_LOCAL_RANKS}")
+    return int(text)
+
+
+def _count(text: str) -> int:
+    if not text.isdigit():
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number from 0 up")
     return int(text)

@@ -9,11 +9,11 @@ import sys
 from importlib.metadata import version
 from pathlib import Path
 
-from dolmpi.cli.launcher import find_launcher, launch_environment
 from dolmpi.comm.world import World
 from dolmpi.errors import InputError
 from dolmpi.supervision.environment import launched_size
 from dolmpi.supervision.joining import join
+from dolmpi.supervision.launcher import find_launcher, launch_environment
 from dolmpi.supervision.library import Library, find_library
 from dolmpi.supervision.slurm import srun_for
 from dolmpi.wording import listed

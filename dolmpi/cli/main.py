@@ -73,9 +73,9 @@ def _dispatch(words: list[str], is_launched: bool) -> int:
         return 0
     ranks = getattr(args, "ranks", None)
     if ranks is not None and not is_launched and ranks > 1:
-        from dolmpi.cli.launcher import launch
+        from dolmpi.supervision.launcher import launch
 
-        return launch(ranks, words)
+        return launch(ranks, words, getattr(args, "restarts", None), getattr(args, "json", False))
     if ranks is not None and is_launched and launched_size() not in (0, ranks):
         with join():
             raise InputError(f"-n is {ranks}, but the launcher started {launched_size()} ranks")

@@ -6,17 +6,15 @@ from collections.abc import Callable
 from contextlib import redirect_stdout
 from typing import TYPE_CHECKING
 
-from dolmpi.cli.launcher import resume_command
 from dolmpi.comm.world import World
-from dolmpi.supervision.failure import CRASHED, DIVERGED, INTERRUPTED
+from dolmpi.supervision.failure import CRASHED, EXIT_CODES
 from dolmpi.supervision.joining import join
-from dolmpi.supervision.notes import tell
+from dolmpi.supervision.launcher import resume_command
+from dolmpi.supervision.notifications import notify
 from dolmpi.supervision.signals import listening
 
 if TYPE_CHECKING:
     from dolmpi.runtime.result import Result
-
-EXIT_CODES = {"converged": 0, "finished": 0, "diverged": DIVERGED, "interrupted": INTERRUPTED}
 
 
 def conduct(work: Callable[[World], "Result"], as_json: bool) -> int:
@@ -27,7 +25,7 @@ def conduct(work: Callable[[World], "Result"], as_json: bool) -> int:
         code = CRASHED if result.unsaved else EXIT_CODES[result.status]
         if world.rank == 0:
             _print_outcome(result, as_json, world.size)
-            tell("exit", code)
+            notify("exit", code)
     return code
 
 

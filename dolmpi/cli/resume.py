@@ -4,8 +4,7 @@ import argparse
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from dolmpi.cli.arguments import add_json, add_ranks, add_set
-from dolmpi.cli.launcher import add_restarts
+from dolmpi.cli.arguments import add_json, add_ranks, add_restarts, add_set
 from dolmpi.cli.outcome import conduct
 from dolmpi.comm.world import World
 from dolmpi.store.names import is_sweep

@@ -9,8 +9,7 @@ from itertools import count
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from dolmpi.cli.arguments import add_json, add_ranks, add_spec
-from dolmpi.cli.launcher import add_restarts
+from dolmpi.cli.arguments import add_json, add_ranks, add_restarts, add_spec
 from dolmpi.cli.outcome import conduct
 from dolmpi.comm.world import World
 from dolmpi.errors import InputError

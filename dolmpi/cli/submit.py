@@ -8,11 +8,10 @@ import sys
 from contextlib import redirect_stdout
 from pathlib import Path
 
-from dolmpi.cli import job
 from dolmpi.cli.arguments import add_json, add_spec
 from dolmpi.cli.preflight import check_folder, check_run, check_spec
 from dolmpi.errors import InputError
-from dolmpi.supervision import slurm
+from dolmpi.supervision import batch_job, slurm
 
 MOST_TASKS = 10**6
 
@@ -52,7 +51,7 @@ def run(args: argparse.Namespace) -> int:
         if "SLURM_JOB_ID" not in os.environ:
             raise InputError("--here is for a batch script; elsewhere, use 'dolmpi run'")
         out = out or Path(f"{unnumbered}{os.environ['SLURM_JOB_ID']}")
-        return job.carry_out(source, changes, out, args.launcher)
+        return batch_job.run_in_job(source, changes, out, args.launcher)
 
     tasks = (args.nodes or 1) if args.tasks is None else args.tasks
     options = _options(args, tasks)
@@ -63,7 +62,7 @@ def run(args: argparse.Namespace) -> int:
         if not args.no_check:
             with redirect_stdout(sys.stderr):  # the user's code may print
                 check_spec(source, args.set, tasks)
-    launcher = job.choose_launcher(args.launcher, tasks)
+    launcher = batch_job.choose_launcher(args.launcher, tasks)
     queued = source if args.dry_run or source == out else _snapshot(source)
     words = [sys.executable, "-P", "-m", "dolmpi", "submit", "--here", queued, *changes]
     command = " ".join(map(slurm.shell_word, [*words, "--launcher", launcher]))

@@ -8,14 +8,14 @@ from contextlib import redirect_stdout
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from dolmpi.cli.arguments import add_json, add_ranks, add_spec
-from dolmpi.cli.launcher import add_restarts, resume_command
-from dolmpi.cli.outcome import EXIT_CODES
+from dolmpi.cli.arguments import add_json, add_ranks, add_restarts, add_spec
 from dolmpi.cli.printing import aligned
 from dolmpi.comm.world import World
 from dolmpi.errors import InputError
+from dolmpi.supervision.failure import EXIT_CODES
 from dolmpi.supervision.joining import join
-from dolmpi.supervision.notes import tell
+from dolmpi.supervision.launcher import resume_command
+from dolmpi.supervision.notifications import notify
 from dolmpi.wording import encodable
 
 if TYPE_CHECKING:
@@ -95,7 +95,7 @@ def _conclude(result: "SweepResult", as_json: bool, world: World) -> int:
             facts = {"status": str(result.status), "cells": len(ranking), "trials": result.trials}
             rest = {"metric": metric, "ranking": ranking, "folder": str(result.folder)}
             print(json.dumps(facts | rest), flush=True)
-        tell("exit", code)
+        notify("exit", code)
     return code
 
 

@@ -12,7 +12,7 @@ from dolmpi.runtime.run import Run
 from dolmpi.spec.kinds import kind_of
 from dolmpi.spec.spec import Spec
 from dolmpi.supervision.environment import TERMINAL_WIDTH
-from dolmpi.supervision.notes import is_supervised, tell
+from dolmpi.supervision.notifications import is_supervised, notify
 from dolmpi.wording import counted
 
 _FIRST_LINE_SECONDS, _LINE_SECONDS = 1.0, 60.0
@@ -24,7 +24,7 @@ class _SupervisorsBar:
     encoding = "utf-8"
 
     def write(self, text: str) -> None:
-        tell("bar", text.strip("\r").rstrip())
+        notify("bar", text.strip("\r").rstrip())
 
     def flush(self) -> None:
         pass

@@ -32,7 +32,7 @@ from dolmpi.store.names import (
     SOLUTION,
     SPEC,
 )
-from dolmpi.supervision.notes import tell
+from dolmpi.supervision.notifications import notify
 from dolmpi.wording import warn
 
 MOST_SHARE = 0.02  # of a run's time, for each kind of writing that sets its own pace
@@ -60,7 +60,7 @@ class RunFolder:
         with self._refusing():
             self._claim(create=True)
             self._write_manifest()
-            tell("folder", str(self.path))
+            notify("folder", str(self.path))
             if (self.path / CHECKPOINTS).exists():
                 shutil.rmtree(self.path / CHECKPOINTS)
             for name in (HISTORY, SOLUTION, MODEL, REPORT):
@@ -87,7 +87,7 @@ class RunFolder:
                 write_text(self.path / SPEC, tomli_w.dumps(storable(self.changed_spec, self.path)))
             timeline = [entry for entry in before["timeline"] if entry[0] < run.step]
             self._mark_running(before["python_objects"], timeline)
-            tell("folder", str(self.path))
+            notify("folder", str(self.path))
             self._write_history()
             for path in damaged:
                 path.replace(path.with_suffix(".damaged"))

@@ -19,9 +19,9 @@ from dolmpi.runtime.keeper import Keeper
 from dolmpi.runtime.result import Progress, Result, Status
 from dolmpi.runtime.run import Run
 from dolmpi.spec.spec import Spec
-from dolmpi.supervision.notes import tell
+from dolmpi.supervision.notifications import notify
 from dolmpi.supervision.signals import Listener, listening
-from dolmpi.supervision.vigil import stepping
+from dolmpi.supervision.stalls import stepping
 from dolmpi.wording import warn
 
 Callback = Callable[[Progress], object]
@@ -62,7 +62,7 @@ def execute(spec: Spec, world: World, outputs: Outputs, resumed: RunFolder | Non
         out, resumes, pauses = world.broadcast(plan)
         run = Run(spec, world, cleanup)
         if is_root:
-            tell("listening")
+            notify("listening")
         keeper, status = Keeper(run, folder) if out else None, None
         if keeper and resumes:
             status = keeper.resume()

@@ -9,10 +9,11 @@ from mpi4py import MPI
 from dolmpi.comm.mpi import MpiWorld
 from dolmpi.comm.world import World
 from dolmpi.errors import InputError
+from dolmpi.supervision.early_exit import check_no_rank_has_exited
 from dolmpi.supervision.environment import claim_rank, one_thread
 from dolmpi.supervision.failure import end_job
-from dolmpi.supervision.notes import stuck_seconds, tell
-from dolmpi.supervision.roll_call import answer_present
+from dolmpi.supervision.notifications import notify
+from dolmpi.supervision.stalls import stuck_seconds
 
 
 @contextmanager
@@ -26,7 +27,7 @@ def connect(comm: Any = None) -> Iterator[World]:
         yield World()
         return
     if comm == MPI.COMM_WORLD:
-        answer_present()
+        check_no_rank_has_exited()
     with ExitStack() as stack:
         own = comm.Dup()
         stack.callback(own.Free)
@@ -38,7 +39,7 @@ def connect(comm: Any = None) -> Iterator[World]:
         with world.together():
             limit = world.broadcast(stuck_seconds())
             if world.rank == 0:
-                tell("joined")
+                notify("joined")
             from dolmpi.supervision.watchdog import watching
 
             stack.enter_context(watching(own, limit))

@@ -14,9 +14,16 @@ from typing import NoReturn
 
 from dolmpi.errors import InputError
 from dolmpi.supervision.environment import launched_rank, launched_size
-from dolmpi.supervision.notes import tell
+from dolmpi.supervision.notifications import notify
 
-CRASHED, BAD_INPUT, DIVERGED, INTERRUPTED, STUCK = range(1, 6)  # exit codes
+CRASHED, BAD_INPUT, DIVERGED, INTERRUPTED, STUCK, UNCONVERGED = range(1, 7)  # exit codes
+EXIT_CODES = {
+    "converged": 0,
+    "finished": 0,
+    "unconverged": UNCONVERGED,
+    "diverged": DIVERGED,
+    "interrupted": INTERRUPTED,
+}
 
 
 class Stopped(BaseException):
@@ -41,7 +48,7 @@ def end_job(error: BaseException) -> NoReturn:
 def abort(report: str, code: int) -> NoReturn:
     with suppress(OSError):
         print(report, end="", file=sys.stderr, flush=True)
-        tell("exit", code)
+        notify("exit", code)
         sys.stdout.flush()
     if abort_all := _aborter():
         time.sleep(0.05)  # MPICH's launcher drops output that it has not yet passed on
@@ -54,10 +61,10 @@ def _aborter() -> Callable[[int], None] | None:
     mpi = sys.modules.get("mpi4py.MPI")
     if mpi and mpi.Is_initialized():
         return None if mpi.Is_finalized() else mpi.COMM_WORLD.Abort
-    from dolmpi.supervision.stand_in import StandIn
+    from dolmpi.supervision.abort_proxy import AbortProxy
 
     with suppress(OSError):  # the error may be that no process can be started
-        return StandIn().abort
+        return AbortProxy().abort
     return None
 
 

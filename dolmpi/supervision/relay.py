@@ -1,4 +1,4 @@
-"""Passing on what ranks print, less their notes to the supervisor and the launcher's banners."""
+"""Passing on what ranks print, less their notifications and the launcher's banners."""
 
 import json
 import re
@@ -7,7 +7,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, TextIO
 
-from dolmpi.supervision.notes import MARK
+from dolmpi.supervision.notifications import MARK
 
 _RULE = re.compile(rb"(-{74}|={83})\r?\n")  # Open MPI and MPICH put banners between these
 _LAUNCHER = re.compile(rb"prterun|mpirun|mpiexec|MPI_ABORT|Primary job|BAD TERMINATION")
@@ -40,8 +40,10 @@ class Screen:
 class Relay:
     """For one of the launcher's two output streams."""
 
-    def __init__(self, screen: Screen, stream: TextIO, heed: Callable[[str, Any], None]) -> None:
-        self._screen, self._stream, self._heed = screen, stream, heed
+    def __init__(
+        self, screen: Screen, stream: TextIO, on_notification: Callable[[str, Any], None]
+    ) -> None:
+        self._screen, self._stream, self._on_notification = screen, stream, on_notification
         self._partial = self._banner = b""
         self.withheld = b""  # shown only if nothing else explains a failure
 
@@ -52,7 +54,7 @@ class Relay:
             self._line(text if mark else line + b"\n")
             if mark:
                 with suppress(ValueError):  # another rank's output cut into it
-                    self._heed(*json.loads(note))
+                    self._on_notification(*json.loads(note))
 
     def flush(self) -> None:
         """After a silence: what looked like the start of a banner or a line is not one."""

@@ -5,26 +5,32 @@ import signal
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol, TypeVar
 
 from dolmpi.supervision.failure import INTERRUPTED, Stopped
 
-if TYPE_CHECKING:
-    from dolmpi.runtime.result import Result
-
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1)
+
+
+class _Stoppable(Protocol):
+    @property
+    def signal(self) -> int:
+        """The number of the signal that stopped the work, or 0."""
+
+
+Outcome = TypeVar("Outcome", bound=_Stoppable)
 
 
 class Interrupted(Stopped, KeyboardInterrupt):
     """Ctrl-C stopped the run, which is saved."""
 
-    result: "Result"
+    result: Any
 
 
 class Terminated(Stopped, SystemExit):
     """TERM or USR1 stopped the run, which is saved."""
 
-    result: "Result"
+    result: Any
 
 
 class Listener:
@@ -59,7 +65,7 @@ def listening() -> Iterator[Listener]:
                 signal.signal(number, signal.SIG_DFL if handler is None else handler)
 
 
-def pass_on(result: "Result") -> "Result":
+def pass_on(result: Outcome) -> Outcome:
     """Let the signal that stopped a run reach the script: its own handler, or else its end."""
     if not result.signal:
         return result

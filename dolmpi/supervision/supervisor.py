@@ -10,9 +10,10 @@ import sys
 import time
 from typing import Any
 
-from dolmpi.supervision.failure import BAD_INPUT, CRASHED, DIVERGED, INTERRUPTED, STUCK
-from dolmpi.supervision.notes import PATIENCE, STUCK_SECONDS, SUPERVISED, stuck_seconds
+from dolmpi.supervision.failure import BAD_INPUT, CRASHED, EXIT_CODES, STUCK
+from dolmpi.supervision.notifications import SUPERVISED
 from dolmpi.supervision.relay import Relay, Screen
+from dolmpi.supervision.stalls import SLOW_FACTOR, STUCK_SECONDS, stuck_seconds
 
 _KILLED = (9, 128 + 9, -9)  # as MPICH and Open MPI report a rank, and Python the launcher
 _ABORTED = 128 + signal.SIGINT
@@ -45,7 +46,7 @@ class Supervisor:
     def run(self, command: list[str]) -> int:
         """Start the launcher and see it to its end. Gives the command's exit code."""
         self._notes = {}
-        self._deadline = time.monotonic() + PATIENCE * max(self._limit, 6)
+        self._deadline = time.monotonic() + SLOW_FACTOR * max(self._limit, 6)
         process = subprocess.Popen(
             command,
             env=self._environment,
@@ -70,7 +71,7 @@ class Supervisor:
         self.was_killed = code is None and process.returncode in _KILLED
         if code is not None:
             return code
-        if process.returncode in (0, BAD_INPUT, DIVERGED, INTERRUPTED):
+        if process.returncode in (BAD_INPUT, *EXIT_CODES.values()):
             return process.returncode
         if self.is_stopping:
             return _ABORTED

@@ -19,7 +19,7 @@ from dolmpi.report.trials import Trial
 from dolmpi.runtime import checkpoint
 from dolmpi.runtime.result import Status
 from dolmpi.runtime.run import Run
-from dolmpi.supervision.vigil import stepping
+from dolmpi.supervision.stalls import stepping
 from dolmpi.sweeps.cells import Cell
 
 

@@ -14,7 +14,7 @@ from dolmpi.report.summary import extent
 from dolmpi.report.trials import Trial
 from dolmpi.runtime.loop import Outputs
 from dolmpi.runtime.result import Status
-from dolmpi.supervision.notes import tell
+from dolmpi.supervision.notifications import notify
 from dolmpi.supervision.signals import listening
 from dolmpi.sweeps import crew
 from dolmpi.sweeps.attempt import Shelf
@@ -87,9 +87,9 @@ class _Ledger:
         size = extent(len(cells), self.trials)
         earlier = f"; {len(done):,} are already done" if done else ""
         self._say(f"{size}, on {counted(world.size, 'rank')}{earlier}")
-        tell("listening")
+        notify("listening")
         if folder:
-            tell("folder", str(folder.path))
+            notify("folder", str(folder.path))
 
     @property
     def status(self) -> Status:

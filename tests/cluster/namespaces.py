@@ -9,7 +9,7 @@ import subprocess
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from dolmpi.cli.launcher import find_launcher
+from dolmpi.supervision.launcher import find_launcher
 from dolmpi.supervision.library import find_library
 
 AGENT = Path(__file__).with_name("netns-agent")

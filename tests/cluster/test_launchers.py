@@ -50,7 +50,7 @@ def test_doctor_exchanges_on_two_ranks():
 
 @pytest.mark.launches
 def test_doctor_finds_a_foreign_launcher_whose_ranks_are_refused(foreign):
-    patch = f"import dolmpi.cli.launcher as l; l.find_launcher = lambda: {str(foreign)!r}"
+    patch = f"import dolmpi.supervision.launcher as l; l.find_launcher = lambda: {str(foreign)!r}"
     done = launch(
         sys.executable, "-c", f"{patch}; from dolmpi.cli.main import main; main()", "doctor"
     )

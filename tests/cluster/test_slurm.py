@@ -11,8 +11,8 @@ import pytest
 from launching import dolmpi, launch, outcome
 
 import dolmpi as dm
-from dolmpi.cli.job import MOST_IDLE_STARTS
 from dolmpi.store.names import saved_step
+from dolmpi.supervision.batch_job import MOST_IDLE_STARTS
 from dolmpi.supervision.library import find_library
 
 pytestmark = [pytest.mark.system, pytest.mark.launches, pytest.mark.usefixtures("slurm")]

@@ -9,9 +9,9 @@ import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from dolmpi.cli import job, submit
+from dolmpi.cli import submit
 from dolmpi.errors import InputError
-from dolmpi.supervision import slurm
+from dolmpi.supervision import batch_job, slurm
 from dolmpi.supervision.library import Library
 
 TABLE = ["--set=problem.kind=auc", "--set=network.agents=2"]
@@ -40,7 +40,7 @@ def dry_run(tmp_path, monkeypatch, capsys):
 def test_srun_is_used_where_it_has_the_librarys_plugin(
     dry_run, monkeypatch, vendor, plugin, launcher
 ):
-    monkeypatch.setattr(job, "find_library", lambda: Library(vendor, "5", plugin))
+    monkeypatch.setattr(batch_job, "find_library", lambda: Library(vendor, "5", plugin))
     monkeypatch.setattr(slurm, "ask", lambda *_: "srun: MPI types are...\nsrun: none\nsrun: pmi2")
     script = dry_run("spec.toml", "-n", "4", "--time", "4", "--sbatch=--mem=8G")
     assert f"--launcher {launcher} " in script

@@ -1,6 +1,5 @@
 """`-n`: starting the ranks with the launcher that belongs to the MPI library in use."""
 
-import argparse
 import os
 import shlex
 import shutil
@@ -8,12 +7,9 @@ import sys
 import sysconfig
 from pathlib import Path
 
-from dolmpi.cli.arguments import add_json
 from dolmpi.errors import InputError
 from dolmpi.store.manifest import status_of
 from dolmpi.supervision.environment import TERMINAL_WIDTH, one_thread
-
-RESTARTS = 3
 
 # More ranks than cores, and running as root: Open MPI 5 and 4 need telling.
 _PERMISSIONS = {
@@ -48,26 +44,15 @@ def launch_environment() -> dict[str, str]:
     return environment
 
 
-def add_restarts(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--restarts",
-        type=_count,
-        default=RESTARTS,
-        metavar="N",
-        help=f"with -n, how often to go on after a rank is killed (default: {RESTARTS})",
-    )
+def launch(ranks: int, words: list[str], most_restarts: int | None, as_json: bool) -> int:
+    """Run the command `words` on that many ranks, and give its exit code.
 
-
-def launch(ranks: int, words: list[str]) -> int:
-    """Run the command `words` on that many ranks, and give its exit code."""
+    `most_restarts` is None for a command that saves nothing to go on from.
+    """
     from dolmpi.supervision.supervisor import Supervisor
 
     prefix = [find_launcher(), "-n", str(ranks), sys.executable, "-P", "-m", "dolmpi"]
-    saves = words[0] in ("run", "resume", "sweep")
-    parser = argparse.ArgumentParser()
-    add_restarts(parser)
-    add_json(parser)
-    flags = parser.parse_known_args(words if saves else ["--restarts=0"])[0]
+    saves = most_restarts is not None
     defaults = {} if _ALLOCATIONS & set(os.environ) else _ONE_MACHINE
     supervisor, restarts = Supervisor(defaults | launch_environment(), saves), 0
     while True:
@@ -76,11 +61,11 @@ def launch(ranks: int, words: list[str]) -> int:
             return code
         has_begun = saves and supervisor.folder and status_of(Path(supervisor.folder)) != "starting"
         if has_begun:
-            words = ["resume", *["--json"] * flags.json, "--", str(supervisor.folder)]
-        if restarts == flags.restarts or supervisor.is_stopping:
+            words = ["resume", *["--json"] * as_json, "--", str(supervisor.folder)]
+        if restarts == (most_restarts or 0) or supervisor.is_stopping:
             break
         restarts += 1
-        supervisor.screen.say(f"a rank was killed; restart {restarts} of {flags.restarts}")
+        supervisor.screen.say(f"a rank was killed; restart {restarts} of {most_restarts}")
     message = "a rank was killed, perhaps for want of memory, so the job ends"
     if has_begun:
         message += f"; to go on: {resume_command(str(supervisor.folder), ranks)}"
@@ -91,9 +76,3 @@ def launch(ranks: int, words: list[str]) -> int:
 def resume_command(folder: Path | str, ranks: int) -> str:
     path = f"./{folder}" if str(folder).startswith("-") else str(folder)
     return shlex.join(["dolmpi", "resume", path, *(["-n", str(ranks)] if ranks > 1 else [])])
-
-
-def _count(text: str) -> int:
-    if not text.isdigit():
-        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number from 0 up")
-    return int(text)

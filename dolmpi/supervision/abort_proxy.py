@@ -10,11 +10,11 @@ import subprocess
 import sys
 from contextlib import suppress
 
-_MEETING_SECONDS, _ABORT_SECONDS = 5, 2
+_INIT_SECONDS, _ABORT_SECONDS = 5, 2
 _CHILD = "from mpi4py import MPI; print(flush=True); MPI.COMM_WORLD.Abort(int(input()))"
 
 
-class StandIn:
+class AbortProxy:
     def __init__(self) -> None:
         """Returns once all ranks have started MPI, or have had some seconds to."""
         self._child = subprocess.Popen(
@@ -25,10 +25,10 @@ class StandIn:
             close_fds=False,  # MPICH's launcher listens on one
         )
         assert self._child.stdout
-        self._has_met = bool(select.select([self._child.stdout], [], [], _MEETING_SECONDS)[0])
+        self._is_initialized = bool(select.select([self._child.stdout], [], [], _INIT_SECONDS)[0])
 
     def abort(self, code: int) -> None:
         with suppress(subprocess.TimeoutExpired):
-            self._child.communicate(b"%d\n" % code, _ABORT_SECONDS * self._has_met)
+            self._child.communicate(b"%d\n" % code, _ABORT_SECONDS * self._is_initialized)
         self._child.kill()
         self._child.wait()  # MPICH misses a connection that closes after its rank has exited

@@ -1,5 +1,7 @@
 """Telling, from another thread, whether a rank is getting anywhere. It needs no MPI."""
 
+import math
+import os
 import sys
 import threading
 import traceback
@@ -9,13 +11,28 @@ from pathlib import Path
 from types import FrameType
 from typing import Any
 
-from dolmpi.supervision.notes import PATIENCE
+from dolmpi.errors import InputError
+
+STUCK_SECONDS = "DOLMPI_STUCK_SECONDS"
+SLOW_FACTOR = 10  # times the stuck time, for what is slow by nature
 
 _PACKAGE = Path(__file__).parents[1]
 # A rank that is in these packages waits for the others.
 _WAITING = f"{_PACKAGE / 'comm'}/", f"{_PACKAGE / 'supervision'}/"
 
 _runs: dict[int, tuple[Sequence[int], Sequence[float]]] = {}  # by thread
+
+
+def stuck_seconds() -> float:
+    """How long a rank may be stopped or blocked before the job ends."""
+    text = os.environ.get(STUCK_SECONDS) or "300"
+    try:
+        seconds = float(text)
+    except ValueError:
+        seconds = math.nan
+    if not (seconds >= 1 or seconds == 0):
+        raise InputError(f"{STUCK_SECONDS} must be at least 1, or 0 for no limit, not {text!r}")
+    return seconds or math.inf
 
 
 @contextmanager
@@ -29,7 +46,7 @@ def stepping(clock: Any, waited: Any) -> Iterator[None]:
         _runs.pop(threading.get_ident(), None)
 
 
-class Vigil:
+class StallDetector:
     """Follows the call that a thread has made out of dolmpi, such as one gradient."""
 
     def __init__(self, limit: float) -> None:
@@ -37,8 +54,8 @@ class Vigil:
         self._place: tuple[FrameType, int | None] | None = None
         self._in_call = self._idle = 0.0
 
-    def complaint(self, seconds: float, has_computed: bool) -> str | None:
-        """Look again after `seconds`. What is wrong, if the thread is stuck."""
+    def check(self, seconds: float, has_computed: bool) -> str | None:
+        """Check again after `seconds`. What is wrong, if the thread is stuck."""
         frame = sys._current_frames()[self._thread]
         clock, waited = _runs.get(self._thread, (None, (0, 0)))
         call = _call(frame)
@@ -52,9 +69,9 @@ class Vigil:
             return None
         self._in_call += seconds
         self._idle = 0.0 if has_computed else self._idle + seconds
-        if self._idle >= self._limit * (PATIENCE if clock is None else 1):
+        if self._idle >= self._limit * (SLOW_FACTOR if clock is None else 1):
             what = f"has been blocked for {self._idle:g} s"
-        elif clock is not None and self._in_call >= self._limit * PATIENCE:
+        elif clock is not None and self._in_call >= self._limit * SLOW_FACTOR:
             what = f"has been in one call for {self._in_call:g} s"
         else:
             return None

@@ -1,6 +1,6 @@
 """Noticing that one rank's script has ended while the others go on to a further run.
 
-That rank would wait in MPI_Finalize, and they for it, for ever. So every rank answers a roll call
+That rank would wait in MPI_Finalize, and they for it, for ever. So every rank enters one reduction
 as it joins a run on the whole world, and once more as it ends.
 """
 
@@ -17,14 +17,14 @@ from dolmpi.errors import InputError
 from dolmpi.supervision.failure import end_job
 
 
-def answer_present() -> None:
-    comm = _roll()
+def check_no_rank_has_exited() -> None:
+    comm = _exit_comm()
     if comm and (leaver := _first_to_leave(comm, is_leaving=False)) < comm.size:
         end_job(InputError(f"rank {leaver}'s script has ended, but others start a run with it"))
 
 
 @cache
-def _roll() -> MPI.Intracomm | None:
+def _exit_comm() -> MPI.Intracomm | None:
     comm, process = MPI.COMM_WORLD.Dup(), os.getpid()
     # `python -m mpi4py` aborts the job at the very end of a failed script: nothing may wait before.
     if any(comm.allgather("mpi4py.run" in sys.modules)):

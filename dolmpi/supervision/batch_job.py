@@ -11,20 +11,19 @@ import subprocess
 import sys
 from pathlib import Path
 
-from dolmpi.cli.launcher import find_launcher, launch_environment
-from dolmpi.cli.outcome import EXIT_CODES
 from dolmpi.errors import InputError
 from dolmpi.store.manifest import status_of
 from dolmpi.store.names import PROGRESS, saved_step
 from dolmpi.supervision import slurm
-from dolmpi.supervision.failure import BAD_INPUT, CRASHED, INTERRUPTED
+from dolmpi.supervision.failure import BAD_INPUT, CRASHED, EXIT_CODES, INTERRUPTED
+from dolmpi.supervision.launcher import find_launcher, launch_environment
 from dolmpi.supervision.library import find_library
 from dolmpi.wording import warn
 
 MOST_IDLE_STARTS = 3  # in a row, that save no further step
 
 
-def carry_out(source: Path, changes: list[str], out: Path, launcher: str) -> int:
+def run_in_job(source: Path, changes: list[str], out: Path, launcher: str) -> int:
     """`source` is a spec, or `out` itself to continue the run there."""
     signals: list[int] = []
     ranks: subprocess.Popen[bytes] | None = None
@@ -47,7 +46,7 @@ def carry_out(source: Path, changes: list[str], out: Path, launcher: str) -> int
     status = status_of(out)
     if code == BAD_INPUT:
         return code
-    if status == "diverged" or (code == 0 and status in ("finished", "converged")):
+    if status in EXIT_CODES and status != "interrupted" and (code == 0 or EXIT_CODES[status]):
         return EXIT_CODES[status]
     idle = _idle_starts(out, start, advanced=saved_step(out) > before)
     if _was_cut_short(warned=signal.SIGUSR1 in signals):
