@@ -113,6 +113,10 @@ class Block:
     def finish(self, centroid: np.ndarray) -> None:
         """Collective: the run has ended at this centroid, and has not diverged."""
 
+    def files(self) -> dict[str, bytes]:
+        """On rank 0, after `finish`: more files for the run folder, named in `BLOCK_FILES`."""
+        return {}
+
     def close(self) -> None:
         """Give back what was borrowed, however the run has ended."""
 

@@ -15,13 +15,14 @@ import tomli_w
 
 from dolmpi.errors import InputError
 from dolmpi.report.page import write_report
-from dolmpi.runtime.result import Result
+from dolmpi.runtime.result import Result, Status
 from dolmpi.runtime.run import Run
 from dolmpi.spec.stored import needed_objects, storable
 from dolmpi.store.csvs import csv_line, csv_rows
 from dolmpi.store.files import PARTIAL, Claim, replacing, write_text
 from dolmpi.store.manifest import FORMAT_VERSION, run_manifest, status_of
 from dolmpi.store.names import (
+    BLOCK_FILES,
     CHECKPOINTS,
     HISTORY,
     IDENTITY,
@@ -63,7 +64,7 @@ class RunFolder:
             notify("folder", str(self.path))
             if (self.path / CHECKPOINTS).exists():
                 shutil.rmtree(self.path / CHECKPOINTS)
-            for name in (HISTORY, SOLUTION, MODEL, REPORT):
+            for name in (HISTORY, SOLUTION, MODEL, REPORT, *BLOCK_FILES):
                 (self.path / name).unlink(missing_ok=True)
             with replacing(self.path / NETWORK) as file:
                 run.spec.network.save(file)  # type: ignore[arg-type]
@@ -108,6 +109,8 @@ class RunFolder:
             self._next_write = began + max(_WRITE_SECONDS, (time.monotonic() - began) / MOST_SHARE)
 
     def finish(self, result: Result, seconds: float, waited: list[float]) -> None:
+        with self.attempting("the model"):
+            self._write_block_files(result.status)
         if self._is_complete:
             return
         arrays: dict[str, Any] = {"x": result.x, "y": result.y}
@@ -170,6 +173,16 @@ class RunFolder:
             "timeline": timeline,
         }
         self._write_manifest()
+
+    def _write_block_files(self, status: Status) -> None:
+        """A complete folder gains only those that it lacks."""
+        files = {} if status is Status.DIVERGED else self._run.block.files()
+        for name, contents in files.items():
+            if not (self._is_complete and (self.path / name).exists()):
+                with replacing(self.path / name) as file:
+                    file.write(contents)
+        for name in set(BLOCK_FILES) - set(files):
+            (self.path / name).unlink(missing_ok=True)
 
     def _write_history(self, durable: bool = False) -> None:
         history, path = self._run.monitor.history, self.path / HISTORY

@@ -7,6 +7,8 @@ SPEC, CHECKPOINTS, REPORT = "spec.toml", "checkpoint", "report.html"
 # Of a run:
 RUN_MANIFEST, IDENTITY, NETWORK = "run.json", "identity.json", "network.npz"
 HISTORY, SOLUTION, MODEL = "history.csv", "solution.npz", "model.json"
+# What `Block.files` may give: the state_dicts of a PyTorch run.
+BLOCK_FILES = "minimiser.safetensors", "maximiser.safetensors", "enclosing.safetensors"
 PROGRESS = "job.json"  # of its SLURM job
 
 # Of a sweep:
