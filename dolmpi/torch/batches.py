@@ -1,4 +1,4 @@
-"""An agent's loader as endless streams of batches that can be taken up again at any place."""
+"""An agent's loader as endless streams of batches that can be taken up again at any position."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Sized
 from typing import Any
@@ -14,14 +14,14 @@ from dolmpi.torch.workers import with_resumable_workers
 _END = object()
 
 
-class Source:
+class AgentData:
     """One agent's data. Use it inside `Randomness.preserved`."""
 
     def __init__(
         self, make: Callable[[int], Iterable[Any]], agent: int, randomness: Randomness
     ) -> None:
         self._make, self._agent, self._randomness = make, agent, randomness
-        self._loader = self._made()
+        self._loader = self._new_loader()
         owners = [self._loader, *_samplers(self._loader)]
         found = (getattr(owner, "generator", None) for owner in owners)
         self._generators = [each for each in found if isinstance(each, torch.Generator)]
@@ -32,7 +32,7 @@ class Source:
 
     def open(self, side: int, epoch: int) -> Iterator[Any]:
         if isinstance(self._loader, Iterator):  # it cannot start again, so ask for another
-            return iter(self._made(side, epoch))
+            return iter(self._new_loader(side, epoch))
         for sampler in _samplers(self._loader):
             if hasattr(sampler, "set_epoch"):
                 sampler.set_epoch(2 * epoch + side)
@@ -67,8 +67,8 @@ class Source:
             held += dataset.tensors
         return checksum(held + tensors_in(self.first_batch))
 
-    def _made(self, *place: int) -> Iterable[Any]:
-        self._randomness.seed(self._agent, "loader", *place)
+    def _new_loader(self, *position: int) -> Iterable[Any]:
+        self._randomness.seed(self._agent, "loader", *position)
         loader = self._make(self._agent)
         is_unbatched = isinstance(loader, data.Dataset) and not isinstance(loader, Iterable)
         if is_unbatched or isinstance(loader, torch.Tensor) or not isinstance(loader, Iterable):
@@ -85,17 +85,19 @@ class Stream:
     """One player's batches. Each player makes its own passes over the loader: if they took turns,
     each might only ever see every other batch."""
 
-    def __init__(self, source: Source, side: int, epoch: int = 0, drawn: int = 0) -> None:
-        self._source, self._side = source, side
+    def __init__(self, agent_data: AgentData, side: int, epoch: int = 0, drawn: int = 0) -> None:
+        self._data, self._side = agent_data, side
         self.epoch, self.drawn = epoch, drawn  # `drawn` counts within the epoch
         self._batches: Iterator[Any] | None = None
         self.batch: Any = None
 
     def draw(self) -> Any:
         if self._batches is None:
-            self._batches = self._source.open(self._side, self.epoch)
-            for place in range(self.drawn):  # a loader cannot seek, so a resume reads its way there
-                self._read(self._batches, place)
+            self._batches = self._data.open(self._side, self.epoch)
+            for position in range(
+                self.drawn
+            ):  # a loader cannot seek, so a resume reads its way there
+                self._read(self._batches, position)
         self.batch = self._read(self._batches, self.drawn)
         if self.batch is not _END:
             self.drawn += 1
@@ -108,8 +110,8 @@ class Stream:
         self._batches, self.epoch, self.drawn = None, self.epoch + 1, 0
         return self.draw()
 
-    def _read(self, batches: Iterator[Any], place: int) -> Any:
-        self._source.seed("batch", self._side, self.epoch, place)
+    def _read(self, batches: Iterator[Any], position: int) -> Any:
+        self._data.seed("batch", self._side, self.epoch, position)
         return next(batches, _END)
 
 

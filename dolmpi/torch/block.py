@@ -12,7 +12,7 @@ from dolmpi.engine.machine import EXACT, FRESH, Query
 from dolmpi.errors import InputError, blaming
 from dolmpi.problems.base import Block, check_rows
 from dolmpi.problems.site import Site
-from dolmpi.torch.batches import Source, Stream
+from dolmpi.torch.batches import AgentData, Stream
 from dolmpi.torch.model import LOSSES, Model
 from dolmpi.torch.parameters import PLAYERS, backward
 from dolmpi.torch.problem import Torch
@@ -33,7 +33,7 @@ class _Pass(NamedTuple):
 @dataclass
 class _Agent:
     number: int
-    source: Source
+    data: AgentData
     streams: list[Stream]
     buffers: list[Tensor] = field(default_factory=list)
     updated_in: list[int] = field(default_factory=lambda: [-1, -1])  # by player: the last step
@@ -44,9 +44,9 @@ class TorchBlock(Block):
         self._problem, self._model = problem, Model(problem, site.seed)
         model, parameters = self._model, self._model.parameters
         self._players = (0,) if problem.maximiser is None else (0, 1)
-        with model.borrowed():
+        with model.preserved():
             with model.buffers.discovering():
-                self._agents, facts = zip(*map(self._meet, site.hosted), strict=True)
+                self._agents, facts = zip(*map(self._set_up_agent, site.hosted), strict=True)
             rows = self._checked([each for own in site.world.allgather(facts) for each in own])
             start = model.synchronise(site.world)
             for agent in self._agents:
@@ -75,7 +75,7 @@ class TorchBlock(Block):
         jobs = [[(job, calls(row, job)) for job in passes] for row in range(len(self._agents))]
 
         def answer() -> None:
-            with self._model.borrowed():
+            with self._model.preserved():
                 for row, agent in enumerate(self._agents):
                     with blaming(agent.number):
                         for stream in streams:
@@ -100,18 +100,20 @@ class TorchBlock(Block):
         return own | metrics | stationarity
 
     def state(self) -> dict[str, np.ndarray]:
-        places = [[n for each in a.streams for n in (each.epoch, each.drawn)] for a in self._agents]
+        positions = [
+            [n for each in a.streams for n in (each.epoch, each.drawn)] for a in self._agents
+        ]
         state = {
-            "places": np.array(places, np.int64),
-            "losses": self._losses.reshape(len(places), -1).copy(),
+            "places": np.array(positions, np.int64),
+            "losses": self._losses.reshape(len(positions), -1).copy(),
         }
         return state | ({"buffers": self._packed_buffers()} if self._agents[0].buffers else {})
 
     def restore(self, state: dict[str, np.ndarray]) -> None:
         self._losses[:] = state["losses"].reshape(self._losses.shape)
         for row, agent in enumerate(self._agents):
-            places = state["places"][row].reshape(2, 2).tolist()
-            agent.streams = [Stream(agent.source, side, *places[side]) for side in (0, 1)]
+            positions = state["places"][row].reshape(2, 2).tolist()
+            agent.streams = [Stream(agent.data, side, *positions[side]) for side in (0, 1)]
             agent.updated_in = [-1, -1]
             if agent.buffers:
                 agent.buffers = self._model.buffers.unpack(state["buffers"][row])
@@ -119,7 +121,7 @@ class TorchBlock(Block):
     def fingerprints(self) -> list[str]:
         common, shares = self._model.checksum(), self.site.own(self.weights)
         return [
-            f"{common:08x}-{agent.source.checksum():08x}-{share:.9g}"
+            f"{common:08x}-{agent.data.checksum():08x}-{share:.9g}"
             for agent, share in zip(self._agents, shares, strict=True)
         ]
 
@@ -132,7 +134,7 @@ class TorchBlock(Block):
     def close(self) -> None:
         for agent in self._agents:
             agent.streams.clear()  # ends the loaders' workers
-        self._model.release_threads()
+        self._model.restore_threads()
 
     def split(self, z: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         x, padded = super().split(z)
@@ -145,16 +147,16 @@ class TorchBlock(Block):
         return [_Pass((side,), 0 if shares else side, side * has_own_loss) for side in sides]
 
     def _run(self, row: int, job: _Pass, calls: Sequence[_Call], query: Query) -> None:
-        """Every call sees the same batch, noise and buffers. Only the first leaves a trace."""
+        """Every call sees the same batch, noise and buffers. Only the first updates state."""
         model, agent, step = self._model, self._agents[row], int(query.clock[0])
         stream, buffers = agent.streams[job.stream], agent.buffers
-        batch, place = stream.batch, (stream.epoch, stream.drawn)
+        batch, position = stream.batch, (stream.epoch, stream.drawn)
         if query.sampling == EXACT:
-            batch, place = agent.source.first_batch, (0, 0)
+            batch, position = agent.data.first_batch, (0, 0)
         for call, (views, targets) in enumerate(calls):
-            model.parameters.place(views)
-            model.buffers.place(buffers)
-            model.randomness.seed(agent.number, "loss", job.stream, job.loss, *place)
+            model.parameters.assign(views)
+            model.buffers.assign(buffers)
+            model.randomness.seed(agent.number, "loss", job.stream, job.loss, *position)
             loss = model.loss(job.loss, batch)
             backward(-loss if job.loss else loss, targets)
             record = self._losses[row, job.loss]
@@ -166,22 +168,22 @@ class TorchBlock(Block):
                 agent.buffers = model.buffers.updated(buffers, job.sides)
                 record[:] = mean + (loss.item() - mean) / min(count + 1, _LOSS_MEMORY), count + 1
 
-    def _meet(self, number: int) -> tuple[_Agent, tuple[float | None, list[bool]]]:
-        """The agent, its rows, and which players the losses reach on its first batch."""
+    def _set_up_agent(self, number: int) -> tuple[_Agent, tuple[float | None, list[bool]]]:
+        """The agent, its rows, and which players have a gradient on its first batch."""
         model, problem = self._model, self._problem
         with blaming(number):
-            source = Source(problem.loader, number, model.randomness)
-            rows = problem.rows(number) if problem.rows else source.rows()
-            reached = [
-                model.reaches(side, self._passes([side])[0].loss, source.first_batch)
+            data = AgentData(problem.loader, number, model.randomness)
+            rows = problem.rows(number) if problem.rows else data.rows()
+            has_gradients = [
+                model.has_gradient(side, self._passes([side])[0].loss, data.first_batch)
                 for side in self._players
             ]
-        return _Agent(number, source, [Stream(source, side) for side in (0, 1)]), (rows, reached)
+        return _Agent(number, data, [Stream(data, side) for side in (0, 1)]), (rows, has_gradients)
 
     def _checked(self, facts: Sequence[tuple[float | None, list[bool]]]) -> np.ndarray | None:
-        """Every agent's rows, from what `_meet` found on all ranks."""
-        rows, reached = zip(*facts, strict=True)
-        for side in np.flatnonzero(~np.any(reached, axis=0)).tolist():
+        """Every agent's rows, from what `_set_up_agent` found on all ranks."""
+        rows, has_gradients = zip(*facts, strict=True)
+        for side in np.flatnonzero(~np.any(has_gradients, axis=0)).tolist():
             raise InputError(
                 f"{LOSSES[self._passes([side])[0].loss]} has no gradient for the {PLAYERS[side]}; "
                 "look for .detach(), torch.no_grad() or a copy of the module in it"

@@ -25,31 +25,31 @@ class Buffers:
 
     def __init__(self, parameters: Parameters) -> None:
         self._sides = {each: side for side, own in enumerate(parameters.sides) for each in own}
-        self.owners: dict[nn.Module, int] = {}  # the player whose pass updates each module
+        self.player_of: dict[nn.Module, int] = {}  # the player whose pass updates each module
         self._own: dict[Slot, Tensor] = {}  # the user's tensors
         for side, modules in enumerate(parameters.modules):
             for module in modules:
-                self._adopt(module, side)
+                self._register(module, side)
 
     @contextmanager
     def discovering(self) -> Iterator[None]:
-        """Also take charge of each module that runs inside and has trainable parameters of a
+        """Also register each module that runs inside and has trainable parameters of a
         player, since the user may have named only those."""
 
-        def notice(module: nn.Module, _: Any) -> None:
-            if module not in self.owners and self._players_in(module):
+        def on_forward(module: nn.Module, _: Any) -> None:
+            if module not in self.player_of and self._players_in(module):
                 known = len(self._own)
-                self._adopt(module, 0)
+                self._register(module, 0)
                 for (holder, name), tensor in list(self._own.items())[known:]:
                     holder._buffers[name] = tensor.clone()
 
-        with _uncompiled(), self.borrowed(), register_module_forward_pre_hook(notice):
-            self.place(self.read())
+        with _uncompiled(), self.preserved(), register_module_forward_pre_hook(on_forward):
+            self.assign(self.read())
             yield
 
     def synchronise(self, world: World) -> None:
         """Collective: give every rank rank 0's buffers and frozen parameters."""
-        tensors = [each for module in self.owners for each in module.buffers(recurse=False)]
+        tensors = [each for module in self.player_of for each in module.buffers(recurse=False)]
         tensors = [each for each in tensors + self.frozen() if not each.is_sparse]
         sent = None if world.rank else [(each.shape, to_bytes(each)) for each in tensors]
         for tensor, (shape, data) in zip(tensors, world.broadcast(sent), strict=False):
@@ -58,7 +58,7 @@ class Buffers:
                 tensor.data.copy_(from_bytes(data, tensor))
 
     def frozen(self) -> list[Tensor]:
-        found = (each for module in self.owners for each in module.parameters(recurse=False))
+        found = (each for module in self.player_of for each in module.parameters(recurse=False))
         return [each for each in dict.fromkeys(found) if each not in self._sides]
 
     def read(self) -> list[Tensor]:
@@ -70,15 +70,15 @@ class Buffers:
                 tensor.data.copy_(value)
 
     @contextmanager
-    def borrowed(self) -> Iterator[None]:
+    def preserved(self) -> Iterator[None]:
         try:
             yield
         finally:
             for (module, name), tensor in self._own.items():
                 module._buffers[name] = tensor
 
-    def place(self, values: Sequence[Tensor]) -> None:
-        """Inside `borrowed`: give the modules copies, which they are free to update."""
+    def assign(self, values: Sequence[Tensor]) -> None:
+        """Inside `preserved`: give the modules copies, which they are free to update."""
         for (module, name), value in zip(self._own, values, strict=True):
             module._buffers[name] = value.clone()
 
@@ -86,7 +86,7 @@ class Buffers:
         """The set, with these players' buffers as the modules now have them."""
         kept = list(values)
         for at, (module, name) in enumerate(self._own):
-            if self.owners[module] in sides:
+            if self.player_of[module] in sides:
                 new = module._buffers[name]
                 if new is None or (new.shape, new.dtype) != (kept[at].shape, kept[at].dtype):
                     raise InputError(
@@ -126,17 +126,17 @@ class Buffers:
     def _players_in(self, module: nn.Module) -> set[int]:
         return {self._sides[each] for each in module.parameters() if each in self._sides}
 
-    def _adopt(self, module: nn.Module, side: int) -> None:
+    def _register(self, module: nn.Module, side: int) -> None:
         """A module goes to the only player with parameters in it, or else to its parent's."""
-        if module in self.owners:
+        if module in self.player_of:
             return
         players = self._players_in(module)
-        self.owners[module] = side = players.pop() if len(players) == 1 else side
+        self.player_of[module] = side = players.pop() if len(players) == 1 else side
         for name, tensor in module.named_buffers(recurse=False):
             if name not in module._non_persistent_buffers_set and not tensor.is_sparse:
                 self._own[module, name] = tensor
         for child in module.children():
-            self._adopt(child, side)
+            self._register(child, side)
 
 
 @contextmanager

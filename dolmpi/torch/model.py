@@ -27,19 +27,19 @@ class Model:
         self.randomness = Randomness(seed, (each.device for each in self.parameters.all))
 
     @contextmanager
-    def borrowed(self) -> Iterator[None]:
+    def preserved(self) -> Iterator[None]:
         """All of the user's code runs inside. Outside, modules and generators are as they were."""
         if torch.get_num_threads() != self._problem.threads:
             torch.set_num_threads(self._problem.threads)  # too slow to undo at every step
-        with self.parameters.borrowed(), self.buffers.borrowed(), self.randomness.preserved():
+        with self.parameters.preserved(), self.buffers.preserved(), self.randomness.preserved():
             try:
                 with torch.enable_grad():
                     yield
             except BaseException:
-                self.release_threads()
+                self.restore_threads()
                 raise
 
-    def release_threads(self) -> None:
+    def restore_threads(self) -> None:
         torch.set_num_threads(self._users_threads)
 
     def loss(self, which: int, batch: Any) -> Tensor:
@@ -53,7 +53,7 @@ class Model:
             )
         return value
 
-    def reaches(self, side: int, which: int, batch: Any) -> bool:
+    def has_gradient(self, side: int, which: int, batch: Any) -> bool:
         """Whether the loss, on this batch, has a gradient for the player."""
         loss, own = self.loss(which, batch), self.parameters.sides[side]
         found = torch.autograd.grad(loss, own, allow_unused=True) if loss.requires_grad else ()
@@ -81,10 +81,10 @@ class Model:
     def metrics(self, point: np.ndarray, buffers: Sequence[Tensor]) -> dict[str, float]:
         """The user's own, with the modules at this point."""
         assert self._problem.metrics
-        with self.borrowed(), ExitStack() as modes:
-            self.parameters.place(self.parameters.views(point))
-            self.buffers.place(buffers)
-            for module in self.buffers.owners:
+        with self.preserved(), ExitStack() as modes:
+            self.parameters.assign(self.parameters.views(point))
+            self.buffers.assign(buffers)
+            for module in self.buffers.player_of:
                 modes.callback(setattr, module, "training", module.training)
                 module.training = False
             self.randomness.seed("metrics")

@@ -61,7 +61,7 @@ class Parameters:
                 parameter.copy_(view)
 
     @contextmanager
-    def borrowed(self) -> Iterator[None]:
+    def preserved(self) -> Iterator[None]:
         """Afterwards each parameter has its own memory and its own `.grad` again."""
         owned = [(parameter, parameter.data, parameter.grad) for parameter in self.all]
         for parameter in self.all:
@@ -72,8 +72,8 @@ class Parameters:
             for parameter, values, grad in owned:
                 parameter.data, parameter.grad = values, grad
 
-    def place(self, views: Sequence[Tensor]) -> None:
-        """Inside `borrowed`: put the modules at the point that the views show."""
+    def assign(self, views: Sequence[Tensor]) -> None:
+        """Inside `preserved`: put the modules at the point that the views show."""
         if self.staged:
             views = [stage.copy_(view) for stage, view in zip(self._stage, views, strict=True)]
         for parameter, view in zip(self.all, views, strict=True):
@@ -91,7 +91,7 @@ def backward(loss: Tensor, targets: dict[Tensor, Tensor]) -> None:
     is still in cache, and then freed, so no second set of gradients ever exists."""
     waiting = dict(targets)
 
-    def land(parameter: Tensor) -> None:
+    def store(parameter: Tensor) -> None:
         assert parameter.grad is not None
         target, gradient, parameter.grad = waiting.pop(parameter), parameter.grad, None
         if gradient.is_sparse:
@@ -102,7 +102,7 @@ def backward(loss: Tensor, targets: dict[Tensor, Tensor]) -> None:
     if loss.requires_grad:
         for parameter in targets:
             parameter.grad = None  # the loss may have run a backward pass of its own
-        hooks = [parameter.register_post_accumulate_grad_hook(land) for parameter in targets]
+        hooks = [parameter.register_post_accumulate_grad_hook(store) for parameter in targets]
         try:
             torch.autograd.backward(loss, inputs=list(targets))
         finally:

@@ -1,4 +1,4 @@
-"""The global generators of torch, numpy and Python, lent to one agent at a time.
+"""The global generators of torch, numpy and Python, used by one agent at a time.
 
 They are seeded afresh from a key before each use, so there is no random state to save.
 """

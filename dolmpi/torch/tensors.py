@@ -2,7 +2,7 @@
 
 import zlib
 from collections.abc import Iterable
-from functools import partial
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
@@ -22,10 +22,8 @@ def from_bytes(data: np.ndarray, like: torch.Tensor) -> torch.Tensor:
     return torch.from_numpy(data.copy()).view(like.dtype).view(like.shape).to(like.device)
 
 
-def checksum(tensors: Iterable[torch.Tensor], start: int = 0) -> int:
-    for tensor in tensors:
-        start = zlib.crc32(to_bytes(tensor).data, start)
-    return start
+def checksum(tensors: Iterable[torch.Tensor]) -> int:
+    return reduce(lambda crc, tensor: zlib.crc32(to_bytes(tensor).data, crc), tensors, 0)
 
 
 def tensors_in(batch: Any) -> list[torch.Tensor]:

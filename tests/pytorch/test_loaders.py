@@ -11,7 +11,7 @@ import pytest
 from hypothesis import given, strategies
 from torch_cases import data, shard, shuffling, torch
 
-from dolmpi.torch.batches import Source, Stream
+from dolmpi.torch.batches import AgentData, Stream
 from dolmpi.torch.randomness import Randomness
 from dolmpi.torch.tensors import copy_to
 
@@ -36,7 +36,7 @@ LOADERS = {
 
 
 def source(loader, agent=1):
-    return Source(loader, agent, Randomness(0, []))
+    return AgentData(loader, agent, Randomness(0, []))
 
 
 def drawn(stream, count):
