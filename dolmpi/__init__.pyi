@@ -34,8 +34,10 @@ from .runtime.result import Progress as Progress
 from .runtime.result import Result as Result
 from .runtime.result import Status as Status
 from .runtime.resume import resume as resume
+from .runtime.run import Run as Run
 from .runtime.solve import run as run
 from .runtime.solve import solve as solve
+from .runtime.solve import start as start
 from .sets import Ball as Ball
 from .sets import Box as Box
 from .sets import Simplex as Simplex

@@ -3,6 +3,7 @@
 from dataclasses import KW_ONLY, Field, dataclass, replace
 from typing import Any, ClassVar
 
+from dolmpi.algorithms.controller import Controller, Controls, FixedSchedule
 from dolmpi.algorithms.schedules import Schedule
 from dolmpi.engine.step import Step
 from dolmpi.engine.vector import Players, Vector
@@ -56,6 +57,10 @@ class Algorithm(Schedule):
                     name = type(self).__name__
                     raise InputError(f"{name} ignores {key}: its step never calls self.{means}")
         return following
+
+    def controller(self, controls: Controls) -> Controller:
+        """Collective: what sets the step sizes as the run goes."""
+        return FixedSchedule(self, controls.network)
 
     def estimate(self, s: Step, z: Vector, players: Players = "xy") -> Vector:
         """The field at z: one sample's, or with `storm` (Cutkosky and Orabona, 2019)

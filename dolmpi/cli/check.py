@@ -14,12 +14,12 @@ from dolmpi.engine.machine import FRESH
 from dolmpi.errors import InputError
 from dolmpi.network.spectrum import DENSE_AGENTS
 from dolmpi.problems.base import Block
+from dolmpi.runtime.assembly import prepare
 from dolmpi.runtime.display import describe
-from dolmpi.runtime.run import prepare
-from dolmpi.runtime.solve import load_spec
 from dolmpi.spec.file import parse_assignments
 from dolmpi.spec.kinds import kind_of
 from dolmpi.spec.spec import Spec
+from dolmpi.spec.stored import load_spec
 from dolmpi.supervision.joining import join
 from dolmpi.wording import printable
 

@@ -30,7 +30,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     from dolmpi.cli.template import commented
     from dolmpi.data.agent_files import count_files
-    from dolmpi.runtime.run import prepare
+    from dolmpi.runtime.assembly import prepare
     from dolmpi.spec.file import changed, parse_assignments
     from dolmpi.spec.spec import Settings, Spec
 

@@ -29,7 +29,7 @@ def check_folder(out: Path) -> None:
 
 def check_spec(path: Path, assignments: list[str], tasks: int) -> None:
     from dolmpi.problems.site import Site
-    from dolmpi.runtime.solve import load_spec
+    from dolmpi.spec.stored import load_spec
 
     as_queued = World()
     as_queued.size = tasks  # the default number of agents

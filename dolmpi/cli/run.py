@@ -30,8 +30,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     def work(world: World) -> "Result":
         from dolmpi.runtime.loop import Outputs, execute
-        from dolmpi.runtime.solve import load_spec
         from dolmpi.spec.file import parse_assignments
+        from dolmpi.spec.stored import load_spec
 
         spec = load_spec(args.spec, parse_assignments(args.set), world)
         with ExitStack() as cleanup:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from itertools import cycle
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -40,6 +40,7 @@ class Communicator:
         cleanup: ExitStack,
     ) -> None:
         """Collective. Vectors have the shape and type of `like`: one row a hosted agent."""
+        self._world = world
         self._options = options = network.options
         self.rounds, self.may_sleep = options.gossip_rounds, options.sleep > 0
         self.costs = np.zeros(len(COSTS))  # this rank's part of the network's totals
@@ -66,6 +67,17 @@ class Communicator:
             self._in_reach = np.zeros((1, world.size), np.int64)
             self._in_reach[0, world.rank] = self._messages[0].ctypes.data
         self.slab_width, self.period = like.shape[1], min(len(self._messages), 2)
+
+    def state(self) -> dict[str, Any]:
+        """Collective: the network's costs so far, and each rank's time in exchanges."""
+        costs, waited = zip(*self._world.allgather((self.costs, self.waited[0])), strict=True)
+        return {"costs": np.sum(costs, axis=0).tolist(), "seconds_waiting": [*map(float, waited)]}
+
+    def restore(self, state: dict[str, Any]) -> None:
+        """Take back what `state` gave, on any number of ranks."""
+        world, waited = self._world, state["seconds_waiting"]
+        self.costs[:] = 0 if world.rank else state["costs"]
+        self.waited[0] = waited[world.rank] if len(waited) == world.size else np.mean(waited)
 
     def plans(self) -> Iterator[None]:
         """Two slots stay in a cache that ranks share. All of them suit ranks on different dies."""

@@ -44,8 +44,8 @@ class Display:
             return self
         run = self._run
         print(*describe(run.spec, run.world.size), *run.block.notes, sep="\n", file=sys.stderr)
-        if run.step:
-            print(f"resuming from step {run.step:,}", file=sys.stderr)
+        if run.steps:
+            print(f"resuming from step {run.steps:,}", file=sys.stderr)
         width = int(os.environ.get(TERMINAL_WIDTH, 0)) if is_supervised() else 0
         if width or sys.stderr.isatty():
             from tqdm import tqdm
@@ -53,7 +53,7 @@ class Display:
             layout = "{percentage:3.0f}%|{bar}| {n_fmt}/{total_fmt} [{remaining} left{postfix}]"
             self._bar = tqdm(
                 total=run.spec.settings.steps,
-                initial=run.step,
+                initial=run.steps,
                 bar_format=layout,
                 ncols=width - 1 if width else None,
                 nrows=24,
@@ -69,7 +69,7 @@ class Display:
     def update(self) -> None:
         if not self._shown:
             return
-        step, metrics = self._run.step, self._run.monitor.history.latest
+        step, metrics = self._run.steps, self._run.monitor.history.latest
         if self._bar is not None:
             self._bar.set_postfix_str(_metrics(dict(list(metrics.items())[:2])), refresh=False)
             self._bar.update(step - self._bar.n)
@@ -104,6 +104,7 @@ def summary(result: Result, resumption: str | None = None) -> str:
         lines[0] += "; try smaller step sizes, or an optimistic algorithm"
     if result.status is Status.FINISHED and result.tol is not None:
         lines[0] += f", without reaching tol = {result.tol:g}"
+    lines += [result.reason] * bool(result.reason)
     width = max(map(len, result.metrics))
     lines += [f"  {name:{width}}  {_number(name, value)}" for name, value in result.metrics.items()]
     if result.unsaved:

@@ -73,21 +73,23 @@ class RunFolder:
             write_text(self.path / IDENTITY, json.dumps(identity))
             if model := run.block.model():
                 write_text(self.path / MODEL, json.dumps(model))
-            self._mark_running(needed_objects(run.spec, table), [])
+            self._mark_running(needed_objects(run.spec, table))
 
     def reopen(self, run: Run, has_ended: bool, damaged: list[Path]) -> None:
         """Go on from the run's present step. What was written after that step is dropped."""
         self._run, before = run, run_manifest(self.path)
         is_whole = all((self.path / name).exists() for name in (HISTORY, SOLUTION))
-        ending = before["status"] in ("finished", "converged"), before.get("steps") == run.step
+        ending = before["status"] == run.status, before.get("steps") == run.steps
         self._is_complete = has_ended and is_whole and all(ending)
         if self._is_complete:
             return
         with self._refusing():
             if self.changed_spec:
                 write_text(self.path / SPEC, tomli_w.dumps(storable(self.changed_spec, self.path)))
-            timeline = [entry for entry in before["timeline"] if entry[0] < run.step]
-            self._mark_running(before["python_objects"], timeline)
+            if not run.timeline:  # which a checkpoint of format 1 lacks
+                earlier = [entry for entry in before["timeline"] if entry[0] < run.steps]
+                run.timeline = [*earlier, [run.steps, run.seconds]]
+            self._mark_running(before["python_objects"])
             notify("folder", str(self.path))
             self._write_history()
             for path in damaged:
@@ -95,20 +97,15 @@ class RunFolder:
             for path in (self.path / CHECKPOINTS).glob(f"*{PARTIAL}"):
                 path.unlink()
 
-    def update(self, run: Run, seconds: float) -> None:
+    def update(self) -> None:
         """Append new history, at most once a second, so that a run can be watched."""
-        if self._is_complete:
-            return
-        timeline = self._manifest["timeline"]
-        if not timeline or seconds >= 1.02 * timeline[-1][1]:
-            timeline.append([run.step, seconds])
         if (began := time.monotonic()) >= self._next_write:
             with self.attempting("the results"):
                 self._write_history()
                 self._write_manifest()
             self._next_write = began + max(_WRITE_SECONDS, (time.monotonic() - began) / MOST_SHARE)
 
-    def finish(self, result: Result, seconds: float, waited: list[float]) -> None:
+    def finish(self, result: Result, waited: list[float]) -> None:
         with self.attempting("the model"):
             self._write_block_files(result.status)
         if self._is_complete:
@@ -116,8 +113,10 @@ class RunFolder:
         arrays: dict[str, Any] = {"x": result.x, "y": result.y}
         if result.x_average is not None:
             arrays |= {"x_average": result.x_average, "y_average": result.y_average}
-        self._manifest["timeline"].append([self._run.step, seconds])
-        self._manifest |= outcome(result) | {"seconds": seconds, "seconds_waiting": waited}
+        self._manifest |= outcome(result) | {
+            "seconds": self._run.seconds,
+            "seconds_waiting": waited,
+        }
         with self.attempting("the results"):
             with replacing(self.path / SOLUTION) as file:
                 np.savez(file, **arrays)
@@ -163,14 +162,14 @@ class RunFolder:
                 "resume, or replace it with --overwrite (in Python, overwrite=True)"
             )
 
-    def _mark_running(self, python_objects: list[str], timeline: list[Any]) -> None:
+    def _mark_running(self, python_objects: list[str]) -> None:
         self._manifest = {
             "format_version": FORMAT_VERSION,
             "status": "running",
             "ranks": self._run.world.size,
             "notes": list(self._run.block.notes),
             "python_objects": python_objects,
-            "timeline": timeline,
+            "timeline": self._run.timeline,
         }
         self._write_manifest()
 
@@ -215,6 +214,7 @@ def outcome(result: Result) -> dict[str, Any]:
     metrics = {name: v if math.isfinite(v) else None for name, v in result.metrics.items()}
     return {
         "status": str(result.status),
+        **({"reason": result.reason} if result.reason else {}),
         "steps": result.steps,
         "seconds_per_step": result.seconds_per_step,
         "metrics": metrics,

@@ -1,4 +1,4 @@
-"""The one loop. Ranks step in stretches, and hear from rank 0 only between two of them."""
+"""Taking a run to its end, with its folder, its checkpoints, its display and stop signals."""
 
 import dataclasses
 import math
@@ -13,15 +13,14 @@ import numpy as np
 
 from dolmpi.comm.world import World
 from dolmpi.errors import InputError
+from dolmpi.runtime.checkpointer import Checkpointer
 from dolmpi.runtime.display import Display
 from dolmpi.runtime.folder import RunFolder
-from dolmpi.runtime.keeper import Keeper
 from dolmpi.runtime.result import Progress, Result, Status
 from dolmpi.runtime.run import Run
 from dolmpi.spec.spec import Spec
 from dolmpi.supervision.notifications import notify
 from dolmpi.supervision.signals import Listener, listening
-from dolmpi.supervision.stalls import stepping
 from dolmpi.wording import warn
 
 Callback = Callable[[Progress], object]
@@ -59,28 +58,35 @@ def execute(spec: Spec, world: World, outputs: Outputs, resumed: RunFolder | Non
         if is_root and outputs.out and not resumed:
             folder = RunFolder(outputs.out, outputs.overwrite, cleanup)
         plan = outputs.out, resumed is not None, outputs.callback is not None
-        out, resumes, pauses = world.broadcast(plan)
+        out, resumes, has_callback = world.broadcast(plan)
         run = Run(spec, world, cleanup)
         if is_root:
             notify("listening")
-        keeper, status = Keeper(run, folder) if out else None, None
-        if keeper and resumes:
-            status = keeper.resume()
-        elif keeper:
-            keeper.begin()
-        is_shown = outputs.verbose and is_root
-        if is_shown and keeper and keeper.has_ended:
-            hint = "a smaller tol" if status is Status.CONVERGED else "more steps"
-            warn(f"{out} has {status}, so there is nothing to do; {hint} would extend it")
-        with Display(run, shown=is_shown and not status) as display, world.or_abort():
-            loop = _Loop(run, folder, keeper, display, listener)
-            with stepping(run.clock, run.communicator.waited):
-                status = status or loop.iterate(outputs.callback, pauses)
-            loop.wind_up(status)
-        result = run.result(status, loop.seconds / max(run.step, 1), out)
-        waited = world.gather(float(run.communicator.waited[0]))
+        saver, has_begun = Checkpointer(run, folder) if out else None, False
+        if saver and resumes:
+            has_begun = saver.resume()
+        elif saver:
+            saver.begin()
+        is_shown, has_ended = outputs.verbose and is_root, saver is not None and saver.has_ended
+        if is_shown and has_ended:
+            hint = "a smaller tol" if run.status is Status.CONVERGED else "more steps"
+            warn(f"{out} has {run.status}, so there is nothing to do; {hint} would extend it")
+        with Display(run, shown=is_shown and not run.status) as display:
+            if not run.status:
+                with run.stepping():
+                    seen = len(run.monitor.history.parts)
+                    if not has_begun:
+                        run.begin()
+                    watch = _Watch(run, folder, display, listener, outputs.callback, seen)
+                    _iterate(run, watch, saver, has_callback)
+            # Saving comes first, as a job that is told to stop may have little time left.
+            if saver and not has_ended and run.status is not Status.DIVERGED:
+                with world.or_abort():
+                    saver.save()
+        result = dataclasses.replace(run.result(), folder=out)
+        waited = run.communicator.state()["seconds_waiting"]
         if folder:
-            folder.finish(result, loop.seconds, waited)
+            folder.finish(result, waited)
             if outputs.report:
                 folder.write_report()
         unsaved = world.broadcast(next(iter(folder.failures.values()), None) if folder else None)
@@ -88,52 +94,40 @@ def execute(spec: Spec, world: World, outputs: Outputs, resumed: RunFolder | Non
     return dataclasses.replace(result, signal=signal, unsaved=unsaved)
 
 
-class _Loop:
-    def __init__(
-        self,
-        run: Run,
-        folder: RunFolder | None,
-        keeper: Keeper | None,
-        display: Display,
-        listener: Listener,
-    ) -> None:
-        self._run, self._folder, self._keeper = run, folder, keeper
-        self._display, self._listener = display, listener
-        self.seconds = keeper.seconds if keeper else 0.0
+@dataclasses.dataclass
+class _Watch:
+    """Those who follow a run, and may stop it."""
 
-    def iterate(self, callback: Callback | None, pauses: bool) -> Status:
-        """With `pauses`, each record ends a stretch."""
-        run, keeper = self._run, self._keeper
-        world, monitor = run.world, run.monitor
-        seen = len(monitor.history.parts)
-        status = None if world.broadcast(seen) else run.look()
-        began = time.perf_counter() - self.seconds
-        while True:
-            if callback and world.rank == 0 and len(monitor.history.parts) > seen:
-                seen = len(monitor.history.parts)
-                x, y = run.block.split(monitor.centroid.copy())
-                answer = callback(Progress(run.step, x, y, dict(monitor.history.latest)))
-                if answer is True or answer is np.True_:  # not merely truthy, like a count written
-                    status = status or Status.INTERRUPTED
-            if any(world.gather(self._listener.heard)):
-                status = status or Status.INTERRUPTED
-            if self._folder:
-                self._folder.update(run, time.perf_counter() - began)
-            self._display.update()
-            is_due = keeper is not None and keeper.is_due()
-            orders = status, is_due, run.stretch, run.program.quickest_plan()
-            status, is_due, run.stretch, run.program.plan = world.broadcast(orders)
-            self.seconds = time.perf_counter() - began
-            if status:
-                return status
-            if keeper and is_due:
-                keeper.save(self.seconds)
-            status = run.advance(monitor.every - run.step % monitor.every if pauses else math.inf)
+    run: Run
+    folder: RunFolder | None
+    display: Display
+    listener: Listener
+    callback: Callback | None
+    seen: int  # parts of the history
 
-    def wind_up(self, status: Status) -> None:
-        """Saving comes first, as a job that is told to stop may have little time left."""
-        is_interrupted = status is Status.INTERRUPTED
-        if self._keeper and not self._keeper.has_ended and status is not Status.DIVERGED:
-            self._keeper.save(self.seconds, None if is_interrupted else status)
-        if is_interrupted:
-            self._run.close()
+    def update(self) -> bool:
+        """Collective. On rank 0, whether to stop."""
+        run, monitor, answer = self.run, self.run.monitor, None
+        if self.callback and run.world.rank == 0 and len(monitor.history.parts) > self.seen:
+            self.seen = len(monitor.history.parts)
+            x, y = run.block.split(monitor.centroid.copy())
+            answer = self.callback(Progress(run.steps, x, y, dict(monitor.history.latest)))
+        has_signal = any(run.world.gather(self.listener.heard))
+        if self.folder:
+            self.folder.update()
+        self.display.update()
+        return has_signal or answer is True or answer is np.True_  # not merely truthy, like a count
+
+
+def _iterate(run: Run, watch: _Watch, saver: Checkpointer | None, by_record: bool) -> None:
+    """Until the run ends or is told to stop. `by_record` has each record end a stretch."""
+    every, began = run.monitor.every, time.perf_counter() - run.seconds
+    while True:
+        orders = watch.update(), saver is not None and saver.is_due()
+        stops, is_due = run.world.broadcast(orders)
+        run.seconds = time.perf_counter() - began  # with the callback and the checkpoints
+        if run.status or stops:
+            return
+        if saver and is_due:
+            saver.save()
+        run.advance(every - run.steps % every if by_record else math.inf)

@@ -3,6 +3,7 @@
 import dataclasses
 import math
 from itertools import count
+from typing import Any
 
 import numpy as np
 
@@ -76,7 +77,7 @@ class Monitor:
             self.checked_at = int(records.steps[-1])
         if world.rank == 0:
             records, has_diverged = self._until_divergence(records)
-            self.centroid, self.average = records.centroids[-1], records.averages[-1]
+            self.locate(records)
             with np.errstate(all="ignore" if has_diverged else None):
                 rows = block.track(records.centroids, records.averages)
         evaluated: dict[str, float] = {}
@@ -94,12 +95,32 @@ class Monitor:
         self.history.add({"step": records.steps, **rows, "consensus": records.consensus, **costs})
         if has_diverged:
             return Status.DIVERGED
-        if is_check and self._tol is not None and rows[block.residual][-1] <= self._tol:
-            return Status.CONVERGED
-        return None
+        return self.convergence() if is_check else None
+
+    def convergence(self) -> Status | None:
+        """By the history's last row, which must be a check's."""
+        if self._tol is None or not self.history.parts:
+            return None
+        residual = self.history.parts[-1][self._block.residual][-1]
+        return Status.CONVERGED if residual <= self._tol else None
+
+    def state(self) -> tuple[dict[str, Any], Columns]:
+        """Its own values, and the history. Rank 0's count."""
+        history = self.history.columns() if self.history.parts else {}
+        return {"scale": self.scale, "evaluated": self.evaluated_names}, history
+
+    def restore(self, values: dict[str, Any], history: Columns) -> None:
+        self.scale, self.evaluated_names = values["scale"], list(values["evaluated"])
+        if history:
+            self.history.replace(history)
+
+    def locate(self, records: Records) -> None:
+        """Take the last record's centroid, and add nothing to the history."""
+        self.centroid, self.average = records.centroids[-1], records.averages[-1]
 
     def reopen(self, step: int) -> None:
         """Take out of a restored history what is there only because the run ended at `step`."""
+        self._check = 0
         is_check = not step or self.next_check(step - 1) == step
         self.checked_at = step if is_check else -1
         self.forget(step if step % self.every else step + 1)

@@ -50,11 +50,23 @@ class Recorder:
 
     def observe(self, points: np.ndarray) -> list[Op]:
         """The ops that follow each step."""
-        record = self._record(points, self._every)
+        timing = self._clock, self._every
+        record = Call(_record, self._buffer, points, self.total, self._costs, *timing)
         return [Call(_accumulate, self.total, points), record] if self.total.size else [record]
 
     def record_now(self, points: np.ndarray) -> None:
-        self._record(points, 1)()
+        """In place of any record that this step already has."""
+        _, facts, filled = self._buffer
+        if filled[0] and facts[filled[0] - 1, 0] == self._clock[0]:
+            filled[0] -= 1
+        Call(_record, self._buffer, points, self.total, self._costs, self._clock, 1)()
+
+    def state(self) -> dict[str, np.ndarray]:
+        return {"total": self.total} if self.total.size else {}
+
+    def restore(self, state: dict[str, np.ndarray]) -> None:
+        if self.total.size:
+            self.total[:] = state["total"]
 
     def __len__(self) -> int:
         return int(self._buffer.filled[0])
@@ -71,9 +83,6 @@ class Recorder:
         costs = facts[:count, 1:] if by_rank is None else by_rank.sum(axis=0)
         steps = facts[:count, 0].astype(np.int64)
         return Records(steps, centroids[:, 0], centroids[:, -1], consensus, costs)
-
-    def _record(self, points: np.ndarray, every: int) -> Op:
-        return Call(_record, self._buffer, points, self.total, self._costs, self._clock, every)
 
 
 @compiled

@@ -13,6 +13,7 @@ from dolmpi.algorithms import Algorithm
 class Status(enum.StrEnum):
     CONVERGED = "converged"  # reached tol
     FINISHED = "finished"  # ran every step
+    UNCONVERGED = "unconverged"  # missed the accuracy that was asked for
     DIVERGED = "diverged"
     INTERRUPTED = "interrupted"
 
@@ -46,6 +47,7 @@ class Result:
     hosted: range = field(repr=False)  # this rank's agents
     iterates: np.ndarray = field(repr=False)  # their (x, y), one row each
     folder: Path | None = None
+    reason: str = field(default="", repr=False)  # for the status, where the run has seen one
     tol: float | None = field(default=None, repr=False)
     signal: int = field(default=0, repr=False)  # the number of a stop signal that came
     unsaved: str | None = field(default=None, repr=False)  # why the folder lacks this result

@@ -1,121 +1,119 @@
-"""One rank's parts of a run, put together."""
+"""The one driver: a run that takes steps when it is asked to, and gives and takes its state."""
 
-import dataclasses
+import copy
 import math
 import time
-from contextlib import ExitStack
-from pathlib import Path
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from numbers import Integral
 from typing import Any
 
 import numpy as np
 
-from dolmpi.algorithms import step_sizes
+from dolmpi.algorithms.controller import Controls, Verdict
 from dolmpi.comm.communicator import Communicator
 from dolmpi.comm.world import World
-from dolmpi.engine.machine import LONGEST_STRETCH, Machine
-from dolmpi.engine.program import Program
+from dolmpi.engine.machine import LONGEST_STRETCH
 from dolmpi.errors import InputError
-from dolmpi.network import Network
-from dolmpi.problems.base import Block
-from dolmpi.problems.site import Site
-from dolmpi.runtime import monitor
+from dolmpi.runtime.assembly import Loader, build_program, prepare
+from dolmpi.runtime.monitor import Monitor
 from dolmpi.runtime.recorder import Recorder
 from dolmpi.runtime.result import Result, Status
-from dolmpi.spec import identity
 from dolmpi.spec.spec import Spec
+from dolmpi.store.checkpoint import State
+from dolmpi.supervision.stalls import stepping
+from dolmpi.wording import listed
 
 _STRETCH_SECONDS = 0.1
-
-
-def prepare(spec: Spec, world: World) -> tuple[Spec, Block, Network]:
-    """Collective: load the problem, and fill in everything that the spec leaves to be chosen.
-
-    The network is the one that the algorithm combines over.
-    """
-    network, settings = spec.network, spec.settings
-    if world.size > 1:
-        identity.refuse_disagreement(world, identity.spec_facts(spec))
-    if world.size > network.agents:
-        raise InputError(
-            f"there are more ranks ({world.size}) than agents ({network.agents}); "
-            "each rank needs an agent, so start fewer ranks or add agents"
-        )
-    block = spec.problem.build(Site(world, network.perron, settings.objective, settings.seed))
-    if world.size > 1:
-        identity.refuse_disagreement(world, identity.dimensions(block))
-    network = spec.algorithm.runs_on(network, block.sets)
-    algorithm = step_sizes.complete(spec.algorithm, block, network, settings.steps, settings.tol)
-    options = monitor.complete(spec.monitor, block, settings)
-    return dataclasses.replace(spec, algorithm=algorithm, monitor=options), block, network
+_STATUSES = {"solved": Status.CONVERGED, "diverged": Status.DIVERGED}  # else unconverged
 
 
 class Run:
-    def __init__(self, spec: Spec, world: World, cleanup: ExitStack) -> None:
-        """Collective. `cleanup` frees the MPI objects and closes the block."""
+    """A run under way, as `dolmpi.start` gives it. Every rank calls each method.
+
+    Attributes:
+        steps: how many steps are finished.
+        status: None until the run has ended.
+    """
+
+    def __init__(
+        self, spec: Spec, world: World, cleanup: ExitStack, load: Loader | None = None
+    ) -> None:
+        """`cleanup` frees the MPI objects and closes the block. Next `begin`, or `restore`."""
         self.world = world
-        self.stretch = 1  # steps between two returns to Python
-        self.spec, self.block, self._network = spec, block, network = prepare(spec, world)
+        self.spec, self.block, network = spec, block, _ = prepare(spec, world, load)
         cleanup.callback(block.close)
-        site, seed = block.site, spec.settings.seed
-        self.clock = clock = np.zeros(1, np.int64)
-        self.communicator = Communicator(world, network, block.start, clock, seed, cleanup)
-        self.monitor = monitor.Monitor(block, spec.monitor, spec.settings)
-        self.recorder = Recorder(block, self.monitor.every, clock, self.communicator.costs)
-        gains = site.own(block.weights / site.perron)
-        machine = Machine(
-            problem=block,
-            constraints=block.sets,
-            combiner=self.communicator,
-            gains=np.where(np.abs(gains - 1) < 1e-15, 1.0, gains),
-            seed=seed,
-            first_agent=site.hosted.start,
-            clock=clock,
-            step_sizes=np.zeros((LONGEST_STRETCH, 2)),
-        )
-        with world.root_first():
-            self.program = Program(machine, spec.algorithm.record, self.recorder.observe)
+        settings = spec.settings
+        self._clock = clock = np.zeros(1, np.int64)
+        self.communicator = Communicator(world, network, block.start, clock, settings.seed, cleanup)
+        costs = self.communicator.costs
+        self.monitor = Monitor(block, spec.monitor, settings)
+        self.recorder = Recorder(block, self.monitor.every, clock, costs)
+        self.program = build_program(spec, block, self.communicator, self.recorder, clock)
+        controls = Controls(block, network, self.program, costs, settings.steps, settings.tol)
+        self.controller = spec.algorithm.controller(controls)
+        self.status: Status | None = None
+        self.reason = ""  # for the status
+        self.stretch = 1  # the most steps between two reports to rank 0
+        self.seconds = 0.0
+        self.timeline: list[list[float]] = [[0, 0.0]]  # steps, and the seconds until each
+        self._before_result: Any = None  # the monitor's state, while `result` has added to it
 
     @property
-    def step(self) -> int:
-        """How many steps are finished."""
+    def steps(self) -> int:
         return self.program.steps
 
-    def advance(self, most: float = math.inf) -> Status | None:
-        """Collective: take a stretch of up to `most` steps, and monitor them.
+    def step(self, count: int = 1) -> Status | None:
+        """Take `count` steps, or fewer if the run ends. Gives the status once it has ended."""
+        if not isinstance(count, Integral) or count < 0:
+            raise InputError(f"step needs a whole number of steps, at least 0, not {count!r}")
+        last = self.steps + count
+        with self.stepping():
+            while not self.status and self.steps < last:
+                self.advance(last - self.steps)
+        return self.status
 
-        Only rank 0's verdict counts, and ranks must agree on `stretch` before the next one.
-        """
-        first, began = self.step, time.perf_counter()
-        status = self._advance(int(min(most, self.stretch)))
-        pace = (self.step - first) / max(time.perf_counter() - began, 1e-9)
-        self.stretch = min(max(int(_STRETCH_SECONDS * pace), 1), 32 * self.stretch)
-        return status
+    def state(self) -> State:
+        """A copy of this rank's part of the run, for `restore`. It can be pickled."""
+        return copy.deepcopy(self.live_state())
 
-    def look(self) -> Status | None:
-        """Collective: record and evaluate the present iterates."""
+    def restore(self, state: State) -> None:
+        """Go back, or forward, to a state of this run or of one that was started alike."""
+        if not isinstance(state, State):
+            raise InputError(f"restore needs what state() gave, not {type(state).__name__}")
+        rows, common, history = state
+        self._restore_program(common["step"], _part("algorithm/", rows))
+        self.block.restore(copy.deepcopy(_part("problem/", rows)))
+        self.controller.restore(*copy.deepcopy([_part("controller/", own) for own in state[:2]]))
+        self.recorder.restore(_part("monitor/", rows))
+        self.communicator.restore(common)
+        self.monitor.restore(common, history)
+        self.seconds, self.timeline = common["seconds"], list(common["timeline"])
+        self.status, self.reason, self._before_result = None, "", None
         self.recorder.record_now(self.program.points())
-        return self._verdict(is_check=True)
+        self.monitor.locate(self.recorder.hand_in())
+        is_last = self.steps == self.spec.settings.steps
+        if self.ended_at(state):
+            self.status, self.reason = Status(common["status"]), common["reason"]
+        elif is_last and common["status"]:  # only `tol` has changed
+            self._agree(*self._judge(self.monitor.convergence()))
+        else:
+            self.monitor.reopen(self.steps)
+            if is_last:
+                self._agree(*self._judge(self._evaluate_once()))
 
-    def close(self) -> None:
-        """Collective: end the history with a full row for the present step."""
-        if self.monitor.checked_at != self.step:
-            self.monitor.forget(self.step)
-            self.look()
-
-    def locate(self) -> None:
-        """Collective: find the centroid of restored iterates, adding nothing to the history."""
-        self.recorder.record_now(self.program.points())
-        records = self.recorder.hand_in()
-        self.monitor.centroid, self.monitor.average = records.centroids[0], records.averages[0]
-
-    def result(self, status: Status, seconds_per_step: float, folder: Path | None) -> Result:
-        """Collective."""
-        block, watched = self.block, self.monitor
+    def result(self) -> Result:
+        """The result so far, whose status is `interrupted` if the run has not ended."""
+        block, monitor, status = self.block, self.monitor, self.status or Status.INTERRUPTED
+        if not self.status:
+            self._before_result = self._before_result or monitor.state()
+            with self.world.or_abort():
+                self._evaluate_once()
         shared: Any = None
         if self.world.rank == 0:
-            points = [watched.centroid, watched.average][: 1 + block.averaged]
-            shared = seconds_per_step, watched.history.latest, watched.history.columns(), points
-        seconds_per_step, metrics, history, points = self.world.broadcast(shared)
+            points = [monitor.centroid, monitor.average][: 1 + block.averaged]
+            shared = self.seconds, dict(monitor.history.latest), monitor.history.columns(), points
+        seconds, metrics, history, points = self.world.broadcast(shared)
         centroid = points[0].astype(block.start.dtype)
         x, y = block.split(centroid)
         x_average, y_average = block.split(points[1].copy()) if block.averaged else (None, None)
@@ -126,9 +124,10 @@ class Run:
             block.finish(centroid)
         return Result(
             status=status,
+            reason=self.reason,
             steps=int(history["step"][-1]),
             metrics=metrics,
-            seconds_per_step=seconds_per_step,
+            seconds_per_step=seconds / max(self.steps, 1),
             x=x,
             y=y,
             x_average=x_average,
@@ -137,22 +136,127 @@ class Run:
             algorithm=self.spec.algorithm,
             hosted=block.site.hosted,
             iterates=iterates,
-            folder=folder,
             tol=self.spec.settings.tol,
         )
 
-    def _advance(self, most: int) -> Status | None:
-        first, every, last = self.step, self.monitor.every, self.spec.settings.steps
-        check = min(self.monitor.next_check(first), last)
-        buffer_full = (first // every + self.recorder.capacity) * every
-        stop = int(min(first + most, first + LONGEST_STRETCH, buffer_full, check))
-        algorithm = self.spec.algorithm
-        gap = self._network.spectral_gap if algorithm.schedule == "theorem1" else 1.0
-        self.program.run(algorithm.step_sizes(first, stop, gap))
-        if stop == last and stop % every:
-            self.recorder.record_now(self.program.points())
-        return self._verdict(stop == check) if len(self.recorder) else None
+    @contextmanager
+    def stepping(self) -> Iterator[None]:
+        """Around `begin` and `advance`: neighbours are waiting, so an error ends the job."""
+        with self.world.or_abort(), stepping(self._clock, self.communicator.waited):
+            yield
 
-    def _verdict(self, is_check: bool) -> Status | None:
-        status = self.monitor.take(self.recorder.hand_in(), is_check)
-        return status or (Status.FINISHED if self.step == self.spec.settings.steps else None)
+    def begin(self) -> None:
+        """Record and evaluate the start."""
+        verdict = self.controller.pause(0) if self.controller.next_pause(-1) == 0 else None
+        self._agree(*self._judge(self._evaluate(), verdict))
+
+    def advance(self, most: float = math.inf) -> None:
+        """Take one stretch of up to `most` steps, and monitor them."""
+        first, began = self.steps, time.perf_counter()
+        monitor, recorder = self.monitor, self.recorder
+        if self._before_result:
+            monitor.restore(*self._before_result)
+            self._before_result = None
+        last = self.spec.settings.steps
+        check = min(monitor.next_check(first), last)
+        buffer_full = (first // monitor.every + recorder.capacity) * monitor.every
+        stop = int(min(first + min(most, self.stretch, LONGEST_STRETCH), buffer_full, check))
+        verdict = self._run_until(stop)
+        if (verdict or self.steps == last) and self.steps % monitor.every:
+            recorder.record_now(self.program.points())
+        is_check = bool(verdict) or self.steps == check
+        seen = monitor.take(recorder.hand_in(), is_check) if len(recorder) else None
+        elapsed = max(time.perf_counter() - began, 1e-9)
+        stretch = int(_STRETCH_SECONDS * (self.steps - first) / elapsed)
+        self.stretch = min(max(stretch, 1), 32 * self.stretch)
+        self._agree(*self._judge(seen, verdict))
+        self.seconds += elapsed
+        if len(self.timeline) > 2 and self.seconds < 1.02 * self.timeline[-2][1]:
+            self.timeline.pop()
+        self.timeline.append([self.steps, self.seconds])
+
+    def live_state(self) -> State:
+        """As `state`, but not copied, and so valid only until the next step."""
+        own_rows, own_common = self.controller.state()
+        parts = {
+            "algorithm": self.program.state(),
+            "monitor": self.recorder.state(),
+            "problem": self.block.state(),
+            "controller": own_rows,
+        }
+        rows = {f"{part}/{name}": own for part in parts for name, own in parts[part].items()}
+        watched, history = self._before_result or self.monitor.state()
+        common = {
+            "step": self.steps,
+            "status": self.status,
+            "reason": self.reason,
+            "steps": self.spec.settings.steps,
+            "tol": self.spec.settings.tol,
+            "seconds": self.seconds,
+            "timeline": self.timeline,
+            **watched,
+            **self.communicator.state(),
+            **{f"controller/{name}": value for name, value in own_common.items()},
+        }
+        return State(rows, common, history)
+
+    def ended_at(self, state: State) -> bool:
+        """Whether that state is an end, which this run's `steps` and `tol` do not put off."""
+        saved, settings = state.common, self.spec.settings
+        is_final = saved["status"] == Status.CONVERGED or saved["steps"] == settings.steps
+        return saved["status"] is not None and saved["tol"] == settings.tol and is_final
+
+    def _run_until(self, stop: int) -> Verdict | None:
+        controller, program, verdict = self.controller, self.program, None
+        while not verdict and (step := program.steps) < stop:
+            pause = controller.next_pause(step)
+            program.run(controller.step_sizes(step, int(min(pause, stop))))
+            if pause <= stop:
+                verdict = controller.pause(program.steps)
+                if pause % self.monitor.every == 0:
+                    self.recorder.record_now(program.points())
+        return verdict
+
+    def _evaluate(self) -> Status | None:
+        self.recorder.record_now(self.program.points())
+        return self.monitor.take(self.recorder.hand_in(), is_check=True)
+
+    def _evaluate_once(self) -> Status | None:
+        """End the history with a full row for the present step, unless it has one."""
+        if self.monitor.checked_at == self.steps:
+            return self.monitor.convergence()
+        self.monitor.forget(self.steps)
+        return self._evaluate()
+
+    def _judge(self, seen: Status | None, verdict: Verdict | None = None) -> tuple[Any, str]:
+        """The status and its reason, from what the monitor has `seen` and the controller says."""
+        if seen:
+            return seen, ""
+        if verdict:
+            return _STATUSES.get(verdict.outcome, Status.UNCONVERGED), verdict.reason
+        return Status.FINISHED if self.steps == self.spec.settings.steps else None, ""
+
+    def _agree(self, status: Status | None, reason: str) -> None:
+        """Only rank 0 sees the records, and its clock sets the pace."""
+        program = self.program
+        orders = status, reason, self.stretch, program.quickest_plan()
+        self.status, self.reason, self.stretch, program.plan = self.world.broadcast(orders)
+
+    def _restore_program(self, step: int, saved: dict[str, np.ndarray]) -> None:
+        if step > (most := self.spec.settings.steps):
+            raise InputError(f"steps is {most:,}, but the run has already taken {step:,}")
+        before, now = (
+            {(name, rows.shape) for name, rows in own.items()}
+            for own in (saved, self.program.state())
+        )
+        if differing := sorted({name for name, _ in before ^ now}):
+            raise InputError(
+                f"the algorithm has changed since the checkpoint: it differs in {listed(differing)}"
+            )
+        self._clock[0] = step  # first, as it says which buffers are live
+        for name, rows in self.program.state().items():
+            rows[:] = saved[name]
+
+
+def _part(prefix: str, named: Mapping[str, Any]) -> dict[str, Any]:
+    return {key.removeprefix(prefix): own for key, own in named.items() if key.startswith(prefix)}

@@ -1,8 +1,9 @@
-"""`dolmpi.solve` and `dolmpi.run`: a run from Python objects, and one from a spec file."""
+"""`dolmpi.solve`, `start` and `run`: runs from Python objects, and from a spec file."""
 
 import os
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any, Literal
 
@@ -14,9 +15,9 @@ from dolmpi.problems.base import Problem
 from dolmpi.runtime.display import summary
 from dolmpi.runtime.loop import Callback, Outputs, execute
 from dolmpi.runtime.result import Result
-from dolmpi.spec.file import changed, read_spec
+from dolmpi.runtime.run import Run
 from dolmpi.spec.spec import CheckpointOptions, MonitorOptions, Settings, Spec
-from dolmpi.spec.stored import with_arrays
+from dolmpi.spec.stored import load_spec
 from dolmpi.store.manifest import run_manifest
 from dolmpi.supervision.joining import join
 from dolmpi.supervision.signals import pass_on
@@ -51,20 +52,50 @@ def solve(
     Ctrl-C, TERM and USR1 stop the run and save it, and then reach the script.
     """
     with join(comm) as world:
-        algorithm = DOL() if algorithm is None else algorithm
-        for given, base in ((problem, Problem), (algorithm, Algorithm)):
-            check_kind(given, base, "solve(problem, algorithm, network)")
-        if network is None or isinstance(network, str):
-            network = Network(network or "ring", agents=problem.agents() or world.size)
-        elif not isinstance(network, Network):
-            network = Network(network)
         settings = Settings(steps=steps, seed=seed, objective=objective, tol=tol)
         monitor = MonitorOptions(every=every, evaluate_every=evaluate_every)
         checkpoint = CheckpointOptions(every_seconds=checkpoint_seconds)
-        spec = Spec(problem, algorithm, network, settings, monitor, checkpoint=checkpoint)
+        parts = _parts("solve", problem, algorithm, network, world)
+        spec = Spec(*parts, settings, monitor, checkpoint=checkpoint)
         outputs = Outputs.given(out, overwrite, verbose, callback)
         result = summarised(execute(spec, world, outputs), world, outputs)
     return pass_on(result)
+
+
+@contextmanager
+def start(
+    problem: Problem,
+    algorithm: Algorithm | None = None,
+    network: Any = None,
+    *,
+    steps: int = Settings.steps,
+    seed: int = Settings.seed,
+    objective: Literal["pooled", "perron"] = Settings.objective,
+    tol: float | None = None,
+    every: int | None = None,
+    evaluate_every: int | None = None,
+    comm: Any = None,
+) -> Iterator[Run]:
+    """Set up the run that `solve` would make, and leave the stepping to the caller.
+
+    The arguments are those of `solve`. Nothing is printed or saved, and signals are left alone.
+
+    Example:
+        with dm.start(dm.Bilinear(), dm.DOL(0.1), dm.Network("ring", agents=4)) as run:
+            run.step(100)
+            saved = run.state()
+            run.step(50)
+            run.restore(saved)
+            assert run.result().steps == 100
+    """
+    with join(comm) as world, ExitStack() as cleanup:
+        settings = Settings(steps=steps, seed=seed, objective=objective, tol=tol)
+        monitor = MonitorOptions(every=every, evaluate_every=evaluate_every)
+        spec = Spec(*_parts("start", problem, algorithm, network, world), settings, monitor)
+        started = Run(spec, world, cleanup)
+        with started.stepping():
+            started.begin()
+        yield started
 
 
 def run(
@@ -85,10 +116,15 @@ def run(
     return pass_on(result)
 
 
-def load_spec(path: Path, changes: Mapping[str, Any], world: World) -> Spec:
-    """Collective."""
-    table = with_arrays(changed(read_spec(path), changes), path.parent)
-    return Spec.from_table(table, path.parent, world)
+def _parts(
+    call: str, problem: Problem, algorithm: Algorithm | None, network: Any, world: World
+) -> tuple[Problem, Algorithm, Network]:
+    algorithm = DOL() if algorithm is None else algorithm
+    for given, base in ((problem, Problem), (algorithm, Algorithm)):
+        check_kind(given, base, f"{call}(problem, algorithm, network)")
+    if network is None or isinstance(network, str):
+        network = Network(network or "ring", agents=problem.agents() or world.size)
+    return problem, algorithm, network if isinstance(network, Network) else Network(network)
 
 
 def check_kind(given: object, base: type, call: str) -> None:

@@ -62,29 +62,37 @@ class Spec:
         cls,
         table: Table,
         folder: Path,
-        world: World,
+        world: World | None = None,
         problem: Problem | None = None,
         algorithm: Algorithm | None = None,
+        network: Network | None = None,
+        ranks: int | None = None,
     ) -> "Spec":
-        """Collective. Paths are relative to `folder`. An object stands in for its section."""
+        """Paths are relative to `folder`, and an object takes the place of its section.
+
+        In a `world` it is collective, and only rank 0 reads the network. A spec that leaves the
+        number of agents open gets one for each of `ranks`, by default the world's.
+        """
+        world = world or World()
         sections = _sections(table)
         top = {key: value for key, value in table.items() if key not in SECTIONS}
         from_files: dict[str, Table] = {}
         settings = Settings(**top)
         monitor = MonitorOptions.from_table(sections["monitor"], "monitor")
         checkpoint = CheckpointOptions.from_table(sections["checkpoint"], "checkpoint")
-        if "kind" not in sections["problem"]:
+        if problem is None and "kind" not in sections["problem"]:
             for key in difflib.get_close_matches("kind", sections["problem"], n=1):
                 raise unknown("[problem] key", key, ["kind"])
             raise InputError(f"the spec needs [problem] with a kind: {listed(PROBLEMS, 20)}")
         problem = problem or instance("problem", sections["problem"], folder, from_files)
         named = {"kind": "dol", **sections["algorithm"]}
         algorithm = algorithm or instance("algorithm", named, folder, from_files)
-        agents = problem.agents() or world.size
-        refuse_disagreement(world, flattened(sections["network"], prefix="network."))
-        network = _network(sections["network"], folder, agents) if world.rank == 0 else None
-        shared: Network = world.broadcast(network)
-        return cls(problem, algorithm, shared, settings, monitor, from_files, checkpoint)
+        if network is None:
+            agents = problem.agents() or ranks or world.size
+            refuse_disagreement(world, flattened(sections["network"], prefix="network."))
+            read = None if world.rank else _network(sections["network"], folder, agents)
+            network = world.broadcast(read)
+        return cls(problem, algorithm, network, settings, monitor, from_files, checkpoint)
 
     def to_table(self, saved_network: str) -> Table:
         """`saved_network` names the file that stands in for a graph that was built in Python."""

@@ -1,14 +1,16 @@
 """A spec on its way into a run folder's TOML, and back."""
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from dolmpi.algorithms import ALGORITHMS
+from dolmpi.comm.world import World
 from dolmpi.errors import InputError
 from dolmpi.problems import PROBLEMS
-from dolmpi.spec.file import Table
+from dolmpi.spec.file import Table, changed, read_spec
 from dolmpi.spec.kinds import kind_of
 from dolmpi.spec.spec import Spec
 from dolmpi.store.files import replacing
@@ -18,6 +20,14 @@ _INLINE_ENTRIES = 1000  # a larger array gets a file of its own
 
 class _Placeholder(str):
     """Stands for what exists only in Python."""
+
+
+def load_spec(
+    path: Path, changes: Mapping[str, Any], world: World | None = None, ranks: int | None = None
+) -> Spec:
+    """The spec in a file, with its dotted keys changed. See `Spec.from_table`."""
+    table = with_arrays(changed(read_spec(path), changes), path.parent)
+    return Spec.from_table(table, path.parent, world, ranks=ranks)
 
 
 def storable(value: Any, folder: Path, key: str = "") -> Any:

@@ -1,12 +1,10 @@
 """One trial as a single run in this process, which can pause between any two stretches."""
 
 import dataclasses
+import io
 import math
-import tempfile
 import time
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
-from pathlib import Path
+from contextlib import ExitStack, nullcontext
 from typing import Any
 
 import numpy as np
@@ -16,26 +14,22 @@ from dolmpi.data.options import TableOptions
 from dolmpi.problems.base import Block, Problem
 from dolmpi.problems.site import Site
 from dolmpi.report.trials import Trial
-from dolmpi.runtime import checkpoint
-from dolmpi.runtime.result import Status
 from dolmpi.runtime.run import Run
-from dolmpi.supervision.stalls import stepping
+from dolmpi.store import checkpoint
 from dolmpi.sweeps.cells import Cell
 
 
-class Shelf:
-    """Stands in for a problem, and keeps the last table that it loaded for the next cell.
+class TableCache:
+    """Keeps the last table that was loaded, for the next cell.
 
     The user's own problems are built afresh, as a trial may leave state in them.
     """
 
     def __init__(self) -> None:
-        self.problem: Problem
         self._key: tuple[Any, ...] = ()
         self._kept: Block | None = None
 
-    def build(self, site: Site) -> Block:
-        problem = self.problem
+    def load(self, problem: Problem, site: Site) -> Block:
         if not (isinstance(problem, TableOptions) and problem.__module__.startswith("dolmpi.")):
             return problem.build(site)
         key = id(problem), site.seed, site.objective, site.perron.tobytes()
@@ -46,40 +40,34 @@ class Shelf:
 
 
 class Attempt:
-    def __init__(self, cell: Cell, trial: int, shelf: Shelf, saved: bytes | None = None) -> None:
+    def __init__(
+        self, cell: Cell, trial: int, cache: TableCache, saved: bytes | None = None
+    ) -> None:
         """`saved` is what `checkpoint` gave in an earlier job."""
         self.cell, self.trial, spec = cell, trial, cell.spec
         settings = dataclasses.replace(spec.settings, seed=spec.settings.seed + trial)
-        shelf.problem = spec.problem
-        spec = dataclasses.replace(spec, settings=settings, problem=shelf)  # type: ignore[arg-type]
+        spec = dataclasses.replace(spec, settings=settings)
         self._cleanup = ExitStack()
-        self.run = run = Run(spec, World(), self._cleanup)
+        self.run = run = Run(spec, World(), self._cleanup, cache.load)
         self.saved_at = time.monotonic()
-        self._timeline: list[Any] = [(0, 0.0)]
-        self.status: Status | None = None
-        if not (saved and self._restore(saved)):
-            self.status = run.look()
+        if saved and (header := checkpoint.inspect(file := io.BytesIO(saved))):
+            run.restore(checkpoint.load(file, header, run.world, spec.network.agents))
+        else:
+            run.begin()
 
     def advance(self, most: float = math.inf) -> None:
         """Take one stretch of steps."""
-        run, began = self.run, time.perf_counter()
-        with stepping(run.clock, run.communicator.waited):
-            self.status = run.advance(most)
-        elapsed = time.perf_counter() - began
-        timeline, seconds = self._timeline, self._timeline[-1][1] + elapsed
-        if len(timeline) > 2 and seconds < 1.02 * timeline[-2][1]:
-            timeline.pop()
-        timeline.append((run.step, seconds))
+        with self.run.stepping():
+            self.run.advance(most)
 
     def outcome(self) -> Trial:
         """So far, if it has not ended."""
         spec, history = self.run.spec, self.run.monitor.history
         columns = history.columns()
-        steps, seconds = np.transpose(self._timeline)
-        columns["seconds"] = np.interp(columns["step"], steps, seconds)
+        columns["seconds"] = np.interp(columns["step"], *np.transpose(self.run.timeline))
         settings: dict[str, Any] = {"seed": spec.settings.seed}
         settings |= {"mu_x": spec.algorithm.mu_x, "mu_y": spec.algorithm.mu_y}
-        status = str(self.status or "unfinished")
+        status = str(self.run.status or "unfinished")
         return Trial(self.cell.key, self.trial, status, settings, dict(history.latest), columns)
 
     def release(self) -> None:
@@ -88,23 +76,9 @@ class Attempt:
 
     def checkpoint(self) -> bytes:
         """For rank 0 to keep, as ranks need no common file system."""
-        with _scratch_file() as path:
-            checkpoint.save(self.run, path, {"timeline": self._timeline})
-            self.saved_at = time.monotonic()
-            return path.read_bytes()
-
-    def _restore(self, saved: bytes) -> bool:
-        with _scratch_file() as path:
-            path.write_bytes(saved)
-            if not (facts := checkpoint.inspect(path)):
-                return False
-            checkpoint.load(self.run, path, facts)
-        self._timeline = facts["timeline"]
-        self.run.locate()
-        return True
-
-
-@contextmanager
-def _scratch_file() -> Iterator[Path]:
-    with tempfile.TemporaryDirectory(prefix="dolmpi-") as folder:
-        yield Path(folder) / "trial.npz"
+        run, file = self.run, io.BytesIO()
+        checkpoint.save(
+            run.live_state(), run.world, run.block.site.agents, lambda: nullcontext(file)
+        )
+        self.saved_at = time.monotonic()
+        return file.getvalue()

@@ -10,14 +10,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dolmpi.comm.world import World
 from dolmpi.errors import InputError
 from dolmpi.network import Network
 from dolmpi.spec.file import Table
 from dolmpi.spec.spec import Spec
 from dolmpi.sweeps.grid import PARTS, Point
-
-_STAND_INS: Table = {"problem": {"kind": "bilinear"}, "algorithm": {}, "network": {"agents": 1}}
 
 
 class Cell(NamedTuple):
@@ -96,16 +93,16 @@ def _spec(
     network_key = (*problem_key, json.dumps(table.get("network"), default=id))
     if earlier := built.get(network_key):
         given["network"] = earlier.network
-    rest = table | {part: _STAND_INS[part] for part in given}
-    spec = Spec.from_table(rest, folder, World(), given.get("problem"), given.get("algorithm"))
-    is_unsized = "agents" not in rest.get("network", {}) and not spec.problem.agents()
-    if ranks > 1 and is_unsized and spec.network.agents == 1:
+    rest = {key: value for key, value in table.items() if key not in given}
+    spec = Spec.from_table(rest, folder, **given)
+    is_sized = "network" in given or "agents" in rest.get("network", {}) or spec.problem.agents()
+    if ranks > 1 and not is_sized and spec.network.agents == 1:
         raise InputError(
             "set network.agents: a sweep's ranks share out whole trials, so their number does "
             "not give the number of agents, and each of them must see all the agents' files"
         )
-    network = given.get("network", spec.network)  # a problem affects only its number of agents
-    network = networks.setdefault((network_key[-1], network.agents), network)
+    # A problem affects only the network's number of agents.
+    network = networks.setdefault((network_key[-1], spec.network.agents), spec.network)
     spec = dataclasses.replace(spec, network=network, from_files={**from_files, **spec.from_files})
     built[problem_key] = built[network_key] = spec
     return spec

@@ -17,7 +17,7 @@ from dolmpi.runtime.result import Status
 from dolmpi.supervision.notifications import notify
 from dolmpi.supervision.signals import listening
 from dolmpi.sweeps import crew
-from dolmpi.sweeps.attempt import Shelf
+from dolmpi.sweeps.attempt import TableCache
 from dolmpi.sweeps.cells import Cell, in_loading_order
 from dolmpi.sweeps.crew import Hand, Job, Shift, Worker
 from dolmpi.sweeps.folder import SweepFolder
@@ -35,15 +35,15 @@ def conduct(cells: Sequence[Cell], trials: int, world: World, outputs: Outputs) 
         raise InputError(
             f"the sweep has {len(cells) * trials:,} trials, and the limit is {MOST_TRIALS:,}"
         )
-    out, shelf = world.broadcast(outputs.out), Shelf()
+    out, cache = world.broadcast(outputs.out), TableCache()
     with ExitStack() as cleanup:
         folder = SweepFolder(out, outputs.overwrite, cleanup) if out and not world.rank else None
-        rehearsals = rehearse_all(cells, world, shelf)
+        rehearsals = rehearse_all(cells, world, cache)
         listener = cleanup.enter_context(listening())
         ledger = None
         if world.rank == 0:
             ledger = _Ledger(cells, rehearsals, trials, world, folder, outputs.verbose)
-        worker = Worker(cells, shelf, listener, saves=out is not None)
+        worker = Worker(cells, cache, listener, saves=out is not None)
         while orders := world.scatter(ledger.orders() if ledger else None):
             shifts = world.gather(worker.work(*orders))
             if ledger:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from dolmpi.comm.world import World
 from dolmpi.report.trials import Trial
 from dolmpi.supervision.signals import Listener
-from dolmpi.sweeps.attempt import Attempt, Shelf
+from dolmpi.sweeps.attempt import Attempt, TableCache
 from dolmpi.sweeps.cells import Cell, naming
 
 SHIFT_SECONDS, LONGEST_SHIFT_SECONDS = 1.0, 20.0
@@ -33,22 +33,22 @@ class Shift(NamedTuple):
 
 class Worker:
     def __init__(
-        self, cells: Sequence[Cell], shelf: Shelf, listener: Listener, saves: bool
+        self, cells: Sequence[Cell], cache: TableCache, listener: Listener, saves: bool
     ) -> None:
         self._cells = {cell.key: cell for cell in cells}
-        self._shelf, self._listener, self._saves = shelf, listener, saves
+        self._cache, self._listener, self._saves = cache, listener, saves
         self._attempt: Attempt | None = None
         self._stretches: dict[str, int] = {}
 
     def work(self, hand: Hand, seconds: float, is_last: bool) -> Shift:
         began, finished, jobs = time.monotonic(), [], iter(hand)
         while not (is_last or self._listener.heard) and (attempt := self._next(jobs)):
-            if not attempt.status:
+            if not attempt.run.status:
                 with naming(attempt.cell.labels):
                     attempt.advance()
-            if attempt.status:
+            if attempt.run.status:
                 finished.append(attempt.outcome())
-                if attempt.status != "diverged":
+                if attempt.run.status != "diverged":
                     self._stretches[attempt.cell.key] = attempt.run.stretch
                 attempt.release()
                 self._attempt = None
@@ -68,7 +68,7 @@ class Worker:
         if self._attempt is None and (dealt := next(jobs, None)):
             (key, trial), saved = dealt
             with naming(self._cells[key].labels):
-                self._attempt = Attempt(self._cells[key], trial, self._shelf, saved)
+                self._attempt = Attempt(self._cells[key], trial, self._cache, saved)
             self._attempt.run.stretch = self._stretches.get(key, 1)
         return self._attempt
 

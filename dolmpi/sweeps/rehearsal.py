@@ -12,7 +12,7 @@ from dolmpi.comm.world import World
 from dolmpi.data.agent_files import is_per_agent
 from dolmpi.errors import InputError
 from dolmpi.spec import identity
-from dolmpi.sweeps.attempt import Attempt, Shelf
+from dolmpi.sweeps.attempt import Attempt, TableCache
 from dolmpi.sweeps.cells import Cell, in_loading_order, naming
 from dolmpi.sweeps.tables import OWN_COLUMNS
 
@@ -26,7 +26,7 @@ class Rehearsal(NamedTuple):
     notes: list[str]
 
 
-def rehearse_all(cells: Sequence[Cell], world: World, shelf: Shelf) -> list[Rehearsal]:
+def rehearse_all(cells: Sequence[Cell], world: World, cache: TableCache) -> list[Rehearsal]:
     """Collective, with the answer on rank 0. Each rank tries each source of data, as any rank
     may have to run any trial."""
     identity.refuse_disagreement(world, {"the grid": _checksum([cell.key for cell in cells])})
@@ -38,7 +38,7 @@ def rehearse_all(cells: Sequence[Cell], world: World, shelf: Shelf) -> list[Rehe
         sources.add(source)
         if is_common or place % world.size == world.rank:
             with naming(cell.labels):
-                found[place] = _rehearse_here(cell, shelf, world.rank)
+                found[place] = _rehearse_here(cell, cache, world.rank)
         if is_common:
             identity.refuse_disagreement(world, found[place].facts)
             if _moves_otherwise(world.broadcast(found[place].reading), found[place], cell):
@@ -50,10 +50,10 @@ def rehearse_all(cells: Sequence[Cell], world: World, shelf: Shelf) -> list[Rehe
     return [everyone[place] for place in sorted(everyone)]
 
 
-def rehearse(cell: Cell, shelf: Shelf) -> Rehearsal:
-    attempt = Attempt(cell, 0, shelf)
+def rehearse(cell: Cell, cache: TableCache) -> Rehearsal:
+    attempt = Attempt(cell, 0, cache)
     run, settings = attempt.run, cell.spec.settings
-    while not attempt.status and run.step < _STEPS:
+    while not attempt.run.status and run.steps < _STEPS:
         attempt.advance(most=1)
     for name in set(run.monitor.history.latest) & {*OWN_COLUMNS, *cell.labels}:
         raise InputError(f"a sweep's tables have their own column {name!r}; rename that metric")
@@ -82,12 +82,14 @@ def change(saved: dict[str, Any], now: Rehearsal, cell: Cell) -> str | None:
 
 def _moves_otherwise(reading: list[float], own: Rehearsal, cell: Cell) -> bool:
     """Code that does not even repeat itself says nothing."""
-    return not _agree(reading, own.reading) and _agree(own.reading, rehearse(cell, Shelf()).reading)
+    return not _agree(reading, own.reading) and _agree(
+        own.reading, rehearse(cell, TableCache()).reading
+    )
 
 
-def _rehearse_here(cell: Cell, shelf: Shelf, rank: int) -> Rehearsal:
+def _rehearse_here(cell: Cell, cache: TableCache, rank: int) -> Rehearsal:
     try:
-        return rehearse(cell, shelf)
+        return rehearse(cell, cache)
     except InputError as error:
         if is_per_agent(getattr(cell.spec.problem, "data", None)) and "exist" in str(error):
             raise InputError(

@@ -3,18 +3,19 @@
 import cases
 import numpy as np
 import pytest
+from controllers import Halving
 from jobs import assert_same_run
 from reference import balanced_matrix, directed_matrix
 
 import dolmpi as dm
-from dolmpi.runtime import checkpoint
+from dolmpi.store import checkpoint
 
 pytestmark = pytest.mark.mpi
 
 
 @pytest.mark.parametrize("kind", ["custom", "game"])
 def test_a_run_moves_to_one_process_and_back(kind, world, alone, common_path, monkeypatch):
-    monkeypatch.setattr(checkpoint, "_SLAB_BYTES", 100)  # slabs then cut through ranks and rows
+    monkeypatch.setattr(checkpoint, "_CHUNK_BYTES", 100)  # chunks then cut through ranks and rows
     game = dm.MatrixGame(np.random.default_rng(0).standard_normal((3, 4)), noise=0.1)
     problem = cases.problem() if kind == "custom" else game
     network = dm.Network(balanced_matrix(), link_failure=0.2, sleep=0.1)
@@ -46,3 +47,19 @@ def test_ranks_that_disagree_are_refused(what, world):
     message = f"disagree on {what}: rank 0 has .*, and rank {world.size - 1} has"
     with pytest.raises(dm.InputError, match=message):
         dm.solve(problem, dm.DOL(0.1 + differs("algorithm.mu_x")), network, seed=differs("seed"))
+
+
+def test_a_controlled_run_is_stepped_and_saved_alike_on_any_ranks(world, alone, common_path):
+    parts = cases.problem(), Halving(0.04), directed_matrix()
+    whole = dm.solve(*parts, steps=100, comm=alone, verbose=False)
+    with dm.start(*parts, steps=100) as run:
+        run.step(10)
+        saved = run.state()
+        run.step(5)
+        run.restore(saved)
+        assert run.step(90) == "unconverged"
+        np.testing.assert_equal(run.result().history, whole.history)
+    if world.rank == 0:
+        dm.solve(*parts, steps=13, out=common_path / "run", comm=alone, verbose=False)
+    resumed = dm.resume(common_path / "run", *parts[:2], steps=100, verbose=False)
+    np.testing.assert_equal(resumed.history, whole.history)

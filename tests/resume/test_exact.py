@@ -14,7 +14,7 @@ from reference import balanced_matrix, directed_matrix
 
 import dolmpi as dm
 from dolmpi.algorithms import ALGORITHMS
-from dolmpi.runtime import checkpoint
+from dolmpi.store import checkpoint
 
 QUIET = {"verbose": False}
 
@@ -130,7 +130,7 @@ def test_checkpoints_go_by_time_and_two_are_kept(tmp_path):
 
 
 def test_a_checkpoint_is_plain_arrays_by_agent(tmp_path, monkeypatch):
-    monkeypatch.setattr(checkpoint, "_SLAB_BYTES", 100)
+    monkeypatch.setattr(checkpoint, "_CHUNK_BYTES", 100)
     result = dm.solve(dm.Bilinear(), None, directed_matrix(), steps=5, out=tmp_path, **QUIET)
     with np.load(checkpoints(tmp_path)[-1], allow_pickle=False) as saved:
         np.testing.assert_array_equal(saved["algorithm/z"], result.iterates)

@@ -1,6 +1,7 @@
 """Changed input is refused by name, and neither damage nor a full disk loses what was saved."""
 
 import dataclasses
+import io
 import os
 import resource
 import shutil
@@ -14,8 +15,7 @@ from hypothesis import strategies as st
 from jobs import assert_same_run, checkpoints, manifest, saved_step
 
 import dolmpi as dm
-from dolmpi.runtime import checkpoint
-from dolmpi.store import files
+from dolmpi.store import checkpoint, files
 
 QUIET = {"verbose": False}
 RING = dm.Network("ring", agents=4)
@@ -130,7 +130,7 @@ def test_a_flipped_bit_is_found_or_harmless(saved, place, bit):
     data, harmed = bytearray(saved.read_bytes()), saved.with_name("harmed.npz")
     data[int(place * len(data))] ^= 1 << bit
     harmed.write_bytes(data)
-    if checkpoint.inspect(harmed):
+    if checkpoint.inspect(io.BytesIO(data)):
         with np.load(saved) as wanted, np.load(harmed) as found:
             np.testing.assert_equal(dict(found), dict(wanted))
 

@@ -1,0 +1,65 @@
+"""From a spec to one rank's parts of a run."""
+
+import dataclasses
+from collections.abc import Callable
+
+import numpy as np
+
+from dolmpi.algorithms import step_sizes
+from dolmpi.comm.communicator import Communicator
+from dolmpi.comm.world import World
+from dolmpi.engine.machine import LONGEST_STRETCH, Machine
+from dolmpi.engine.program import Program
+from dolmpi.errors import InputError
+from dolmpi.network import Network
+from dolmpi.problems.base import Block, Problem
+from dolmpi.problems.site import Site
+from dolmpi.runtime import monitor
+from dolmpi.runtime.recorder import Recorder
+from dolmpi.spec import identity
+from dolmpi.spec.spec import Spec
+
+Loader = Callable[[Problem, Site], Block]  # in place of `Problem.build`, as to keep a table
+
+
+def prepare(spec: Spec, world: World, load: Loader | None = None) -> tuple[Spec, Block, Network]:
+    """Collective: load the problem, and fill in everything that the spec leaves to be chosen.
+
+    The network is the one that the algorithm combines over.
+    """
+    network, settings = spec.network, spec.settings
+    if world.size > 1:
+        identity.refuse_disagreement(world, identity.spec_facts(spec))
+    if world.size > network.agents:
+        raise InputError(
+            f"there are more ranks ({world.size}) than agents ({network.agents}); "
+            "each rank needs an agent, so start fewer ranks or add agents"
+        )
+    site = Site(world, network.perron, settings.objective, settings.seed)
+    block = load(spec.problem, site) if load else spec.problem.build(site)
+    if world.size > 1:
+        identity.refuse_disagreement(world, identity.dimensions(block))
+    network = spec.algorithm.runs_on(network, block.sets)
+    algorithm = step_sizes.complete(spec.algorithm, block, network, settings.steps, settings.tol)
+    options = monitor.complete(spec.monitor, block, settings)
+    return dataclasses.replace(spec, algorithm=algorithm, monitor=options), block, network
+
+
+def build_program(
+    spec: Spec, block: Block, communicator: Communicator, recorder: Recorder, clock: np.ndarray
+) -> Program:
+    """Collective."""
+    site = block.site
+    gains = site.own(block.weights / site.perron)
+    machine = Machine(
+        problem=block,
+        constraints=block.sets,
+        combiner=communicator,
+        gains=np.where(np.abs(gains - 1) < 1e-15, 1.0, gains),
+        seed=spec.settings.seed,
+        first_agent=site.hosted.start,
+        clock=clock,
+        step_sizes=np.zeros((LONGEST_STRETCH, 2)),
+    )
+    with site.world.root_first():
+        return Program(machine, spec.algorithm.record, recorder.observe)
