@@ -9,10 +9,13 @@ import time
 import uuid
 from contextlib import suppress
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
+import pytest
 from launching import TIMEOUT
 
+from dolmpi.cli.main import main
 from dolmpi.supervision.launcher import launch_environment
 
 
@@ -87,6 +90,13 @@ class Job:
             assert time.monotonic() < deadline, f"left behind: {list(self.processes())}"
             time.sleep(0.05)
         return code, *self.output()
+
+
+def command(*words):
+    """The exit code of the command, run in this process."""
+    with mock.patch("sys.argv", ["dolmpi", *map(str, words)]), pytest.raises(SystemExit) as end:
+        main()
+    return end.value.code
 
 
 def checkpoints(folder):

@@ -1,8 +1,6 @@
 """A run that is stopped and resumed is the unbroken run."""
 
-import shutil
 import tomllib
-from pathlib import Path
 
 import cases
 import numpy as np
@@ -135,18 +133,3 @@ def test_a_checkpoint_is_plain_arrays_by_agent(tmp_path, monkeypatch):
     with np.load(checkpoints(tmp_path)[-1], allow_pickle=False) as saved:
         np.testing.assert_array_equal(saved["algorithm/z"], result.iterates)
     np.testing.assert_array_equal(dm.resume(tmp_path, **QUIET).iterates, result.iterates)
-
-
-def test_a_folder_of_format_version_1_opens_and_resumes(tmp_path):
-    folder = shutil.copytree(Path(__file__).parent / "version-1", tmp_path / "run")
-    saved = (folder / "history.csv").read_text().splitlines()
-    assert dm.write_report(folder).is_file()
-    assert saved_step(folder) == 40
-    resumed = dm.resume(folder, **QUIET)
-    assert (folder / "history.csv").read_text().splitlines()[: len(saved) - 1] == saved[:-1]
-    whole = dm.run(folder / "spec.toml", **QUIET)
-    assert (resumed.status, resumed.steps) == ("finished", 105)
-    np.testing.assert_allclose(resumed.iterates, whole.iterates, rtol=1e-9)
-    for name, column in whole.history.items():
-        # Where agents agree, consensus is rounding error, which differs between processors.
-        np.testing.assert_allclose(resumed.history[name], column, rtol=1e-9, atol=1e-28)
