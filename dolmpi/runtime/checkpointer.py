@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from dolmpi.errors import InputError
+from dolmpi.log import log
 from dolmpi.runtime.folder import MOST_SHARE, RunFolder
 from dolmpi.runtime.run import Run
 from dolmpi.spec import identity
@@ -16,7 +17,6 @@ from dolmpi.store import checkpoint
 from dolmpi.store.files import replacing
 from dolmpi.store.manifest import read_json
 from dolmpi.store.names import CHECKPOINTS, IDENTITY, checkpoint_at, checkpoints
-from dolmpi.wording import warn
 
 EVERY_SECONDS = 60.0
 
@@ -52,9 +52,9 @@ class Checkpointer:
             self.has_ended = run.ended_at(state)
         if folder:
             for each in damaged:
-                warn(f"{each} is damaged, so the run goes on from step {run.steps:,}")
+                log.warning(f"{each} is damaged, so the run goes on from step {run.steps:,}")
             if not header and not damaged:
-                warn(f"{folder.path} has no checkpoint, so the run starts from step 0")
+                log.warning(f"{folder.path} has no checkpoint, so the run starts from step 0")
             folder.reopen(run, self.has_ended, damaged)
         return bool(header)
 

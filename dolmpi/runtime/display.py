@@ -4,9 +4,9 @@ import math
 import os
 import sys
 import time
-from contextlib import suppress
 from typing import Any, Self
 
+from dolmpi.log import log
 from dolmpi.runtime.result import Result, Status
 from dolmpi.runtime.run import Run
 from dolmpi.spec.kinds import kind_of
@@ -43,9 +43,9 @@ class Display:
         if not self._shown:
             return self
         run = self._run
-        print(*describe(run.spec, run.world.size), *run.block.notes, sep="\n", file=sys.stderr)
+        log.info("\n".join([*describe(run.spec, run.world.size), *run.block.notes]))
         if run.steps:
-            print(f"resuming from step {run.steps:,}", file=sys.stderr)
+            log.info(f"resuming from step {run.steps:,}")
         width = int(os.environ.get(TERMINAL_WIDTH, 0)) if is_supervised() else 0
         if width or sys.stderr.isatty():
             from tqdm import tqdm
@@ -76,10 +76,7 @@ class Display:
         elif (elapsed := time.monotonic() - self._began) >= self._next_line:
             self._next_line = elapsed + min(elapsed, _LINE_SECONDS)
             steps = self._run.spec.settings.steps
-            with suppress(OSError):  # the log may be on a disk that is full
-                print(
-                    f"step {step:,} of {steps:,}: {_metrics(metrics)}", file=sys.stderr, flush=True
-                )
+            log.info(f"step {step:,} of {steps:,}: {_metrics(metrics)}")
 
 
 def describe(spec: Spec, ranks: int) -> list[str]:

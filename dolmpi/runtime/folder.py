@@ -14,6 +14,7 @@ import numpy as np
 import tomli_w
 
 from dolmpi.errors import InputError
+from dolmpi.log import log
 from dolmpi.report.page import write_report
 from dolmpi.runtime.result import Result, Status
 from dolmpi.runtime.run import Run
@@ -34,7 +35,6 @@ from dolmpi.store.names import (
     SPEC,
 )
 from dolmpi.supervision.notifications import notify
-from dolmpi.wording import warn
 
 MOST_SHARE = 0.02  # of a run's time, for each kind of writing that sets its own pace
 _WRITE_SECONDS = 1.0
@@ -130,7 +130,7 @@ class RunFolder:
         try:
             write_report(self.path)
         except Exception as error:
-            warn(f"the run is saved, but its report is not: {error}")
+            log.warning(f"the run is saved, but its report is not: {error}")
 
     @contextmanager
     def attempting(self, what: str) -> Iterator[None]:
@@ -140,7 +140,7 @@ class RunFolder:
         except OSError as error:
             message = f"cannot write {what} in {self.path}: {error.strerror or error}"
             if self.failures.get(what) != message:
-                warn(f"{message}; earlier checkpoints are kept")
+                log.warning(f"{message}; earlier checkpoints are kept")
             self.failures[what] = message
         else:
             self.failures.pop(what, None)

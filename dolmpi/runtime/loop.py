@@ -13,6 +13,7 @@ import numpy as np
 
 from dolmpi.comm.world import World
 from dolmpi.errors import InputError
+from dolmpi.log import log
 from dolmpi.runtime.checkpointer import Checkpointer
 from dolmpi.runtime.display import Display
 from dolmpi.runtime.folder import RunFolder
@@ -21,7 +22,6 @@ from dolmpi.runtime.run import Run
 from dolmpi.spec.spec import Spec
 from dolmpi.supervision.notifications import notify
 from dolmpi.supervision.signals import Listener, listening
-from dolmpi.wording import warn
 
 Callback = Callable[[Progress], object]
 
@@ -70,7 +70,9 @@ def execute(spec: Spec, world: World, outputs: Outputs, resumed: RunFolder | Non
         is_shown, has_ended = outputs.verbose and is_root, saver is not None and saver.has_ended
         if is_shown and has_ended:
             hint = "a smaller tol" if run.status is Status.CONVERGED else "more steps"
-            warn(f"{out} has {run.status}, so there is nothing to do; {hint} would extend it")
+            log.warning(
+                f"{out} has {run.status}, so there is nothing to do; {hint} would extend it"
+            )
         with Display(run, shown=is_shown and not run.status) as display:
             if not run.status:
                 with run.stepping():

@@ -1,7 +1,6 @@
 """`dolmpi.solve`, `start` and `run`: runs from Python objects, and from a spec file."""
 
 import os
-import sys
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -10,6 +9,7 @@ from typing import Any, Literal
 from dolmpi.algorithms import DOL, Algorithm
 from dolmpi.comm.world import World
 from dolmpi.errors import InputError
+from dolmpi.log import log
 from dolmpi.network import Network
 from dolmpi.problems.base import Problem
 from dolmpi.runtime.display import summary
@@ -139,5 +139,5 @@ def summarised(result: Result, world: World, outputs: Outputs) -> Result:
             needed = run_manifest(result.folder)["python_objects"]
             words = [repr(str(result.folder)), *(f"{name}={name}" for name in needed)]
             call = f"dolmpi.resume({', '.join(words)})"
-        print(summary(result, call), file=sys.stderr)
+        log.info(summary(result, call))
     return result

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from dolmpi.errors import InputError
-from dolmpi.wording import warn
+from dolmpi.log import log
 
 LOCK, PARTIAL = ".lock", ".partial"
 _LOCK_SECONDS = 2.0  # a job that was just killed may take a moment to go
@@ -95,7 +95,9 @@ def _acquire(file: BinaryIO, folder: Path) -> None:
                 raise InputError(f"another job ({holder}) is writing {folder}") from None
             time.sleep(0.05)
         except OSError as error:
-            return warn(f"cannot lock {folder} ({error.strerror}); start no second job on it")
+            return log.warning(
+                f"cannot lock {folder} ({error.strerror}); start no second job on it"
+            )
 
 
 def _drop_inherited_locks() -> None:

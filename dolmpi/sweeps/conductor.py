@@ -1,6 +1,5 @@
 """Running a sweep's trials to their end, or until it is told to stop."""
 
-import sys
 import time
 from collections.abc import Sequence
 from contextlib import ExitStack
@@ -9,6 +8,7 @@ import numpy as np
 
 from dolmpi.comm.world import World
 from dolmpi.errors import InputError
+from dolmpi.log import log
 from dolmpi.report import reading
 from dolmpi.report.summary import extent
 from dolmpi.report.trials import Trial
@@ -153,4 +153,4 @@ class _Ledger:
 
     def _say(self, line: str) -> None:
         if self._verbose:
-            print(line, file=sys.stderr, flush=True)
+            log.info(line)
