@@ -12,7 +12,6 @@ from dolmpi.cli.arguments import add_json, add_ranks, add_spec
 from dolmpi.cli.printing import aligned
 from dolmpi.engine.machine import FRESH
 from dolmpi.errors import InputError
-from dolmpi.network.spectrum import DENSE_AGENTS
 from dolmpi.problems.base import Block
 from dolmpi.runtime.assembly import prepare
 from dolmpi.runtime.display import describe
@@ -99,10 +98,9 @@ def _lines(facts: Facts) -> list[str]:
             ("mu_x", "mu_y"), facts["first_step"], facts["last_step"], strict=True
         )
     ]
-    rough = " (an estimate, too large if below 0.001)" * (facts["agents"] > DENSE_AGENTS)
     lines = {
         "unknowns": "{} in x, {} in y".format(*sizes),
-        "spectral gap": f"{facts['spectral_gap']:.3g}{rough}",
+        "spectral gap": f"{facts['spectral_gap']:.3g}",
         "objective": facts["objective"],
         "steps": f"{facts['steps']:,}, with {' and '.join(ranges)}",
     }

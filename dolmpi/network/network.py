@@ -11,7 +11,7 @@ from typing import Any, Literal
 import numpy as np
 
 from dolmpi.errors import InputError, unknown
-from dolmpi.network import links, spectrum
+from dolmpi.network import gap, links, spectrum
 from dolmpi.network.families import FAMILIES, Shape
 from dolmpi.network.links import Graph, Weights
 from dolmpi.options import Options, option
@@ -76,7 +76,7 @@ class Network:
 
     @cached_property
     def spectral_gap(self) -> float:
-        return spectrum.spectral_gap(self.turns, self.perron)
+        return gap.spectral_gap(self.turns, self.perron)
 
     @cached_property
     def is_balanced(self) -> bool:

@@ -1,7 +1,6 @@
-"""Whether combination matrices mix, to what weights, and how fast."""
+"""Whether combination matrices mix, and to what weights."""
 
 from collections.abc import Sequence
-from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -10,7 +9,7 @@ from dolmpi.errors import InputError
 from dolmpi.network.links import Graph, Weights
 from dolmpi.wording import listed
 
-DENSE_AGENTS = 1000  # up to here, dense linear algebra
+_FEW_AGENTS = 1000  # so few that any factorisation is quick
 
 
 def cut_off(turns: Sequence[Graph | Weights]) -> np.ndarray:
@@ -76,26 +75,6 @@ def is_balanced(turn: Weights, perron: np.ndarray) -> bool:
     return same_links and np.allclose(flow, flow[reverse], rtol=1e-6, atol=0)
 
 
-def spectral_gap(turns: Sequence[Weights], perron: np.ndarray) -> float:
-    """One minus the factor by which a round shrinks disagreement in the long run.
-
-    Above DENSE_AGENTS it is estimated from 1,000 rounds, so a gap below about 1e-3 reads too large.
-    """
-    matrices: list[Any] = [turn.sparse() for turn in turns]
-    if len(perron) <= DENSE_AGENTS:
-        cycle = reduce(np.matmul, [matrix.toarray() for matrix in matrices]) - perron[:, None]
-        return 1 - float(np.abs(np.linalg.eigvals(cycle)).max()) ** (1 / len(turns))
-    values, logs = np.random.default_rng(0).standard_normal(len(perron)), []
-    for round_ in range(1000):
-        values = values @ matrices[round_ % len(turns)]
-        values -= perron @ values
-        if (norm := np.linalg.norm(values)) < 1e-10:
-            return 1.0
-        values /= norm
-        logs.append(np.log(norm))
-    return float(1 - np.exp(np.mean(logs[500:])))
-
-
 def _pattern(turns: Sequence[Graph | Weights]) -> Any:
     from scipy.sparse import csr_array
 
@@ -115,7 +94,7 @@ def _solve_perron(matrix: Any) -> np.ndarray:
     agents = matrix.shape[0]
     perron = np.full(agents, 1 / agents)
     # Well-connected graphs settle quickly and would fill a factorisation; the others do neither.
-    for _ in range(2000 if agents > DENSE_AGENTS else 0):
+    for _ in range(2000 if agents > _FEW_AGENTS else 0):
         perron, last = (perron + matrix @ perron) / 2, perron
         if np.allclose(perron, last, 1e-14, 0):
             return perron / perron.sum()
