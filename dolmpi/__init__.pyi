@@ -13,6 +13,7 @@ from .algorithms.optimistic import SingleCallOptimistic as SingleCallOptimistic
 from .engine.step import Step as Step
 from .engine.vector import Vector as Vector
 from .errors import InputError as InputError
+from .errors import InputWarning as InputWarning
 from .games.solver import GameResult as GameResult
 from .games.solver import solve_game as solve_game
 from .network.network import Network as Network

@@ -11,6 +11,10 @@ class InputError(ValueError):
     """Bad input. The message names the cause; the command prints it once and exits with 2."""
 
 
+class InputWarning(UserWarning):
+    """Input that was read, but not all as it stands: a word where a number belongs, say."""
+
+
 def unknown(what: str, name: str, known: Iterable[str]) -> InputError:
     """The error for a name that is not among `known`, with the nearest one that is."""
     spellings = {str(option).lower(): str(option) for option in known}

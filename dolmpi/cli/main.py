@@ -8,6 +8,7 @@ import os
 import sys
 from typing import NoReturn
 
+from dolmpi.cli import input_warnings
 from dolmpi.errors import InputError, unknown
 from dolmpi.supervision.environment import launched_rank, launched_size, one_thread
 from dolmpi.supervision.failure import BAD_INPUT
@@ -40,6 +41,7 @@ def main() -> NoReturn:
     # Importing numba makes many objects and no garbage, and at exit none is worth collecting.
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)
+    input_warnings.show_plainly()
     try:
         sys.exit(_dispatch(sys.argv[1:], is_launched))
     except InputError as error:

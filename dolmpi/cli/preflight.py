@@ -40,7 +40,8 @@ def check_spec(path: Path, assignments: list[str], tasks: int) -> None:
     for file in common:
         if not file.exists():
             raise InputError(f"the spec names {file}, which does not exist")
-    if files and files == common and sum(f.stat().st_size for f in files) <= MOST_BYTES_READ:
+    parts = [part for file in common for part in (file, *file.rglob("*"))]  # of Parquet folders
+    if files and files == common and sum(part.stat().st_size for part in parts) <= MOST_BYTES_READ:
         settings = spec.settings
         spec.problem.build(Site(World(), spec.network.perron, settings.objective, settings.seed))
 

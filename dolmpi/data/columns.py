@@ -16,7 +16,7 @@ from dolmpi.data.scaling import standardise
 from dolmpi.errors import InputError
 from dolmpi.readers.cells import Census, Column
 from dolmpi.readers.table import Table, in_threads, name_key
-from dolmpi.wording import listed
+from dolmpi.wording import counted, listed
 
 _ID_NAME = re.compile(r"(?i:^(.*[ _.-])?id$|^(index|idx|row|no\.?|#|unnamed: \d+)$)|[a-z]I[dD]$")
 _FEW = 20  # distinct values that can pass for categories
@@ -33,17 +33,7 @@ class Numeric(NamedTuple):
     def read(self, column: Column) -> np.ndarray:
         if self.kind == "number":
             return column.numbers()
-        if self.kind != "date":
-            return column.dates(day_first=self.kind == "day-first date")
-        days, months = column.dates(day_first=True), column.dates(day_first=False)
-        if np.isfinite(days).sum() != np.isfinite(months).sum():
-            return max(days, months, key=lambda values: np.isfinite(values).sum())
-        if (abs(days - months) > 0).any():
-            raise InputError(
-                f"{column.place}: the dates could have the day or the month first; "
-                "write them as YYYY-MM-DD, or list the column in drop or categorical"
-            )
-        return days
+        return column.dates(None if self.kind == "date" else self.kind == "day-first date")
 
 
 class Categorical(NamedTuple):
@@ -81,7 +71,13 @@ class ColumnFeatures:
         stored = len(self.sources) if self.sparse else self.width
         values = np.empty((table.rows, stored))
         values[:, len(self.numeric) :] = 0
-        numbers = [_read_like_training(column, table[column.name]) for column in self.numeric]
+        numbers = [read_like_training(c, table[c.name], table.notes) for c in self.numeric]
+        if table.is_new:
+            self._note_gaps(table, numbers)
+        numbers = [
+            own if c.mean == c.centre else np.where(np.isfinite(own), own, c.mean)
+            for c, own in zip(self.numeric, numbers, strict=True)
+        ]
         centre, scale = np.array([(c.centre, c.scale) for c in self.numeric]).reshape(-1, 2).T
         standardise(
             lambda rows: [own[rows] for own in numbers], centre.copy(), scale, places, values
@@ -97,20 +93,42 @@ class ColumnFeatures:
             offset += len(column.keys)
         return Rows(values.ravel(), columns.ravel(), np.arange(table.rows + 1) * stored, self.width)
 
+    def _note_gaps(self, table: Table, numbers: list[np.ndarray]) -> None:
+        gaps = [table.rows - np.count_nonzero(np.isfinite(own)) for own in numbers]
+        for feature in self.categorical:
+            column = table[feature.name]
+            _note_new_values(feature, column, table.notes)
+            gaps.append(table.rows - column.categories.counts.sum())
+        if found := [f"{name} ({n:,})" for name, n in zip(self.sources, gaps, strict=True) if n]:
+            table.notes.append(f"{table.source} has missing values: {listed(found)}")
 
-def _read_like_training(feature: Numeric, column: Column) -> np.ndarray:
+
+def read_like_training(feature: Numeric, column: Column, notes: list[str]) -> np.ndarray:
+    """A few stray words are noted, and count as missing. A column of another type is refused."""
+    if column.is_date and feature.kind == "number":
+        raise InputError(f"{column.place} should hold a number, not dates")
     values = feature.read(column)
-    if column.texts is not None:
-        words = column.unreadable(values)
-        if len(words) > max(2, len(column.texts) // 2) or (words and np.isnan(values).all()):
-            found = listed(map(repr, words), 3)
+    if words := column.unreadable(values):
+        found = listed(map(repr, words), 3)
+        if len(words) > max(2, len(column.texts or ()) // 2) or np.isnan(values).all():
             raise InputError(f"{column.place} should hold a {feature.kind}, not {found}")
-        units = column.census().units if feature.unit else ()
-        if other := [unit for unit in units if unit != feature.unit]:
-            raise InputError(f"{column.place} is in {other[0]}, but the model's is {feature.unit}")
-    if feature.mean != feature.centre:
-        values = np.where(np.isfinite(values), values, feature.mean)
+        cells = counted(words.total(), "cell")
+        notes.append(
+            f"{column.place} should hold a {feature.kind}; {cells} read as missing: {found}"
+        )
+    if column.texts is not None and feature.kind == "number":
+        for unit in set(column.census().units) - {feature.unit}:
+            own = f"is {feature.unit}" if feature.unit else "has no unit"
+            raise InputError(f"{column.place} is in {unit}, but the model's {own}")
     return values
+
+
+def _note_new_values(feature: Categorical, column: Column, notes: list[str]) -> None:
+    known, found = set(feature.keys), column.categories
+    if new := [at for at, key in enumerate(found.keys) if key not in known]:
+        cells = counted(int(found.counts[new].sum()), "cell")
+        names = listed((repr(found.names[at]) for at in new), 3)
+        notes.append(f"{column.place} has new or rare values; {cells} read as missing: {names}")
 
 
 def fit_columns(
@@ -118,7 +136,8 @@ def fit_columns(
 ) -> ColumnFeatures:
     """Decide what each of the named columns is, from all the tables together."""
     dropped: dict[str, list[str]] = {"empty": [], "constant": [], "an identifier": []}
-    forced = {name_key(str(name)) for name in options.categorical}
+    asked = parts.gather(lambda t: [t.parts_of(str(name)) for name in options.categorical])
+    forced = {name_key(name) for own in asked for found in own for name in found}
     numeric, categorical = [], []
 
     def survey(table: Table) -> list[tuple[Census, bool]]:
@@ -167,9 +186,10 @@ def _is_identifier(name: str, column: Column) -> bool:
 def _as_numeric(name: str, censuses: tuple[Census, ...]) -> Numeric | None:
     filled, numbers, distinct, day_first, month_first = np.sum([c[:5] for c in censuses], axis=0)
     if 2 * max(day_first, month_first) > filled:
-        if day_first == month_first:
+        leads = {np.sign(census.day_first - census.month_first) for census in censuses} - {0}
+        if len(leads) != 1:  # no file shows its order, or they differ
             return Numeric(name, "date")
-        return Numeric(name, "day-first date" if day_first > month_first else "month-first date")
+        return Numeric(name, "day-first date" if leads == {1} else "month-first date")
     most_distinct = max(census.distinct_numbers for census in censuses)
     varied = most_distinct > _FEW or 2 * distinct > numbers > 4
     only_slips = filled - numbers <= min(2, filled // 20)
@@ -211,12 +231,14 @@ def _fit_numeric(
         kept.append(column._replace(centre=mean, scale=float(scales[at])) if rescale else column)
         if missing := rows - int(moments.known[at]):
             words = ", text among them" if any(part[at] for _, part in found) else ""
-            filled.append(f"{column.name} ({missing:,}{words})")
+            filled.insert(0 if words else len(filled), f"{column.name} ({missing:,}{words})")
     if kept:
         verb = "standardised" if rescale else "kept as they are"
         notes.append(f"{verb}: {listed(column.name for column in kept)}")
     if dates := [column.name for column in kept if column.kind != "number"]:
         notes.append(f"read as dates, in days: {listed(dates)}")
+    if units := [f"{column.name} ({column.unit})" for column in kept if column.unit]:
+        notes.append(f"ignored units: {listed(units)}")
     if rescale and heavy.any():
         which = listed(columns[at].name for at in np.flatnonzero(heavy))
         notes.append(f"scaled down further for their extreme values: {which}")

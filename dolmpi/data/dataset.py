@@ -1,8 +1,10 @@
 """From the user's files to each rank's encoded rows."""
 
 import sys
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import chain
 from pathlib import Path
 from typing import Literal, NamedTuple
 
@@ -24,6 +26,7 @@ from dolmpi.readers.table import Table
 from dolmpi.wording import counted
 
 MAX_GROUPS = 10_000
+_MOST_NOTES = 20
 
 
 @dataclass(frozen=True)
@@ -77,7 +80,8 @@ def load(
     if is_per_agent(options.data):
         if options.split.lower() != "random":
             raise InputError("split shares out one file, but data gives each agent its own")
-        parts = Parts(_read_own(options.data, options, world, agents), world)
+        paths = hosted_paths(options.data, world, agents)
+        parts = Parts([read_table(path, options.decimal) for path in paths], world)
         plan, targets = _fit(parts, options, target, group)
         train = _encode_own(plan, parts.tables, targets)
     else:
@@ -110,10 +114,6 @@ def load(
     )
 
 
-def _read_own(pattern: Path, options: TableOptions, world: World, agents: int) -> list[Table]:
-    return [read_table(path, options.decimal) for path in hosted_paths(pattern, world, agents)]
-
-
 def _keep_labelled(table: Table, label: Label) -> np.ndarray:
     """Remove the rows that have no label, and return the targets of the others."""
     target = label.target(table)
@@ -140,7 +140,8 @@ def _fit(
     targets = [_keep_labelled(table, label) for table in parts.tables]
     kept = sum(parts.gather(lambda table: table.rows))
 
-    notes = list(dict.fromkeys(note for own in parts.gather(lambda t: t.notes) for note in own))
+    notes: list[str] = []
+    _add_notes(notes, parts.gather(lambda table: table.notes))
     if kept < read:
         notes.append(f"left out {read - kept:,} rows without a label")
     encoding = (layout.fit if layout else fit_encoding)(parts, label, options, notes)
@@ -212,13 +213,13 @@ def _load_test(
     agents: int,
     splitter: Splitter | None,
 ) -> Shard:
-    if is_per_agent(path):
-        tables = _read_own(path, options, world, agents)
-    else:
-        tables = [read_table(path, options.decimal)] if world.rank == 0 else []
+    paths = hosted_paths(path, world, agents) if is_per_agent(path) else [path] * (world.rank == 0)
+    tables = [read_table(own, options.decimal, plan.encoding.headings) for own in paths]
+    notes = [table.notes for table in tables]  # encoding adds to them
     tables = [table if plan.layout else plan.encoding.conform(table) for table in tables]
     read = sum(table.rows for table in tables)
     for table in tables:
+        table.is_new = True
         if plan.group and not (known := table[plan.group].codes(list(plan.groups)) >= 0).all():
             table.keep(known)
     targets = [_keep_labelled(table, plan.encoding.label) for table in tables]
@@ -228,10 +229,21 @@ def _load_test(
     plan.notes.append(f"read {kept:,} test rows from {path.name}{rest}")
 
     if is_per_agent(path):
-        return _encode_own(plan, tables, targets)
-    whole = None
-    if tables:
-        table, target = tables.pop(), targets[0]
-        owners = splitter.owners(table, target) if splitter else np.arange(table.rows) % agents
-        whole = _encode(plan, table, target, owners, agents)
-    return _deal(whole, world, agents)
+        shard = _encode_own(plan, tables, targets)
+    else:
+        whole = None
+        if tables:
+            table, target = tables.pop(), targets[0]
+            owners = splitter.owners(table, target) if splitter else np.arange(table.rows) % agents
+            whole = _encode(plan, table, target, owners, agents)
+        shard = _deal(whole, world, agents)
+    _add_notes(plan.notes, chain.from_iterable(world.allgather(notes)))
+    return shard
+
+
+def _add_notes(notes: list[str], by_file: Iterable[list[str]]) -> None:
+    """Each once, and few enough to be read, however many files there are."""
+    found = list(dict.fromkeys(chain.from_iterable(by_file)))
+    notes += found[:_MOST_NOTES]
+    if len(found) > _MOST_NOTES:
+        notes.append(f"and {counted(len(found) - _MOST_NOTES, 'more such note')}")

@@ -1,7 +1,8 @@
 """How a table's rows became features, kept with a run so that new rows get the same."""
 
 import json
-from dataclasses import asdict, dataclass, replace
+import warnings
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -12,16 +13,18 @@ from dolmpi.data.columns import (
     Numeric,
     fit_columns,
     has_identifier_name,
+    read_like_training,
 )
 from dolmpi.data.labels import Label
 from dolmpi.data.matrices import MatrixFeatures, fit_matrix
 from dolmpi.data.options import TableOptions
 from dolmpi.data.parts import Parts
 from dolmpi.data.rows import Rows
-from dolmpi.errors import InputError, unknown
+from dolmpi.errors import InputError, InputWarning, unknown
 from dolmpi.readers.cells import Column
 from dolmpi.readers.formats import as_table
-from dolmpi.readers.table import Table, name_key
+from dolmpi.readers.layout import Headings
+from dolmpi.readers.table import Table
 from dolmpi.wording import listed
 
 FORMAT = 1
@@ -33,6 +36,7 @@ class Encoding:
     label: Label
     columns: list[str]  # of the training file, in order: they name the columns of bare rows
     decimal: str | None = None
+    subheadings: list[list[str]] = field(default_factory=list)  # rows of units, in training
 
     @property
     def feature_names(self) -> list[str]:
@@ -43,10 +47,21 @@ class Encoding:
         """The negative and the positive class; empty if the label is a number."""
         return self.label.classes
 
+    @property
+    def headings(self) -> Headings:
+        """What to expect above new rows."""
+        names = self.features.sources if isinstance(self.features, ColumnFeatures) else []
+        return Headings(names, self.subheadings)
+
     def encode(self, data: Any) -> Rows:
-        """A row of features for each row of a file, a DataFrame, an array or a sparse matrix."""
-        table = self.conform(as_table(data, self.decimal))
-        return self.features.encode(table, np.arange(table.rows))
+        """A row of features for each row of a file, a DataFrame, an array or a sparse matrix.
+        Whatever is not read as it stands gives an InputWarning."""
+        table = self.conform(as_table(data, self.decimal, self.headings))
+        table.is_new = True
+        rows = self.features.encode(table, np.arange(table.rows))
+        for note in table.notes:
+            warnings.warn(note, InputWarning, stacklevel=2)
+        return rows
 
     def matrix(self, data: Any) -> Any:
         """`encode` as a numpy array or a scipy CSR array, ready for `@ weights`."""
@@ -58,16 +73,21 @@ class Encoding:
             if table.matrix is not None:
                 return table
             others = {table.find(name) for name in self.columns}
-            numbers = [c.numbers() for name, c in table.columns.items() if name not in others]
+            numbers = [
+                read_like_training(Numeric(name, "number"), column, table.notes)
+                for name, column in table.columns.items()
+                if name not in others
+            ]
             return replace(table, matrix=np.array(numbers).reshape(-1, table.rows).T)
         if table.matrix is not None:
             if not isinstance(table.matrix, np.ndarray):
                 raise InputError(f"{table.source} is sparse, but training read named columns")
-            bare = {str(at): Column(values) for at, values in enumerate(table.matrix.T)}
-            named = self.conform(Table(table.source, table.rows, bare, named=False))
+            bare = {
+                str(at): Column(values, place=f"{table.source}, column {at}")
+                for at, values in enumerate(table.matrix.T, 1)
+            }
+            named = self.conform(replace(table, columns=bare, matrix=None, named=False))
             return replace(named, columns=table.columns | named.columns)
-        if len(table.columns) == len(self.features.sources) == 1:
-            table = _below_heading(table, self.features.sources[0])
         if table.named:
             return table
         sources = set(self.features.sources)
@@ -98,19 +118,10 @@ class Encoding:
             else:
                 arrays = (np.array(parts[name], float) for name in ("mean", "centre", "scale"))
                 features = MatrixFeatures(parts["base"], parts["sparse"], *arrays)
-            return cls(features, Label(**saved["label"]), saved["columns"], saved["decimal"])
+            label, subheadings = Label(**saved["label"]), saved.get("subheadings", [])
+            return cls(features, label, saved["columns"], saved["decimal"], subheadings)
         except (ValueError, KeyError, TypeError) as error:
             raise InputError(f"cannot read the saved encoding: {error}") from None
-
-
-def _below_heading(table: Table, name: str) -> Table:
-    """In a file of one column, only the name tells the heading from titles above it."""
-    (column,) = table.columns.values()
-    for row, code in enumerate(column.values[:20] if column.texts else ()):
-        if column.texts and name_key(column.texts[code]) == name_key(name) and not table.find(name):
-            rest = column.take(slice(row + 1, None))
-            return Table(table.source, len(rest.values), {name: rest})
-    return table
 
 
 def as_matrix(rows: Rows) -> Any:
@@ -126,7 +137,9 @@ def as_matrix(rows: Rows) -> Any:
 def fit_encoding(parts: Parts, label: Label, options: TableOptions, notes: list[str]) -> Encoding:
     def outline(table: Table) -> tuple[bool, Table]:
         headings = dict.fromkeys(table.columns, Column(np.empty(0)))
-        return table.matrix is not None, Table(table.source, 0, headings)
+        return table.matrix is not None, Table(
+            table.source, 0, headings, subheadings=table.subheadings
+        )
 
     is_matrix, headers = zip(*parts.gather(outline), strict=True)
     if any(is_matrix) and not all(is_matrix):
@@ -134,7 +147,7 @@ def fit_encoding(parts: Parts, label: Label, options: TableOptions, notes: list[
         raise InputError(f"{named} has named columns, but {matrix} holds a matrix; use one format")
     for key in ("drop", "categorical"):
         for name in map(str, getattr(options, key)):
-            if not any(header.find(name) for header in headers):
+            if not any(header.parts_of(name) for header in headers):
                 raise unknown(f"{key} column", name, headers[0].columns)
     columns = list(headers[0].columns)
     label.name = headers[0].find(label.name) or label.name
@@ -143,14 +156,14 @@ def fit_encoding(parts: Parts, label: Label, options: TableOptions, notes: list[
     features = fit_columns(parts, _shared(headers, label.name, options), options, notes)
     if options.drop:
         notes.append(f"dropped as asked: {listed(options.drop)}")
-    return Encoding(features, label, columns, options.decimal)
+    return Encoding(features, label, columns, options.decimal, headers[0].subheadings)
 
 
 def _shared(headers: tuple[Table, ...], label: str, options: TableOptions) -> list[str]:
     """The feature columns, which every file must have."""
 
     def features(header: Table) -> list[str]:
-        others = {header.find(str(name)) for name in (label, *options.drop)}
+        others = {part for name in (label, *options.drop) for part in header.parts_of(str(name))}
         return [name for name in header.columns if name not in others]
 
     first = headers[0]

@@ -11,6 +11,7 @@ from dolmpi.data.rows import Rows
 from dolmpi.data.scaling import standardise
 from dolmpi.errors import InputError
 from dolmpi.readers.table import Table
+from dolmpi.wording import counted
 
 _PROFILE = 1000  # indices whose use tells whether two files count alike
 
@@ -37,6 +38,12 @@ class MatrixFeatures:
         if table.indexed and self.base is not None:
             self._check_base(_outline(table), base)
         matrix = _aligned(table, base, self.width)
+        if table.indexed and (unknown := table.matrix.nnz - matrix.nnz):
+            entries = counted(unknown, "value")
+            table.notes.append(f"left out {entries} of {table.source} at indices new to the model")
+        stored = matrix if isinstance(matrix, np.ndarray) else matrix.data
+        if table.is_new and (gaps := stored.size - np.count_nonzero(np.isfinite(stored))):
+            table.notes.append(f"{table.source} has {counted(int(gaps), 'missing value')}")
         if self.sparse:
             return self._encode_sparse(matrix, places)
 

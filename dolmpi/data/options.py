@@ -9,7 +9,7 @@ from dolmpi.options import Options, option
 
 @dataclass(frozen=True, kw_only=True)
 class TableOptions(Options):
-    data: Path = option(help="CSV, TSV, Parquet, .npz or LIBSVM; {agent} gives each its own file")
+    data: Path = option(help="a table, such as CSV or Parquet; {agent} gives each its own file")
     test: Path | None = option(None, "held-out rows, encoded like the training rows")
     label: str | int | None = option(None, "the column to predict")
     positive: str | bool | int | float | None = option(None, "the label's positive class")

@@ -12,7 +12,7 @@ from dolmpi.data.parts import Parts
 from dolmpi.data.rows import Rows
 from dolmpi.errors import InputError
 from dolmpi.options import option
-from dolmpi.readers.cells import Column
+from dolmpi.readers.cells import Column, OpaqueColumn
 from dolmpi.readers.table import Table
 from dolmpi.wording import listed
 
@@ -72,7 +72,7 @@ class Layout:
         from scipy import sparse
 
         following = {state: table[name] for state, name in self.pairs.items()}
-        tables = table, Table(table.source, table.rows, following)
+        tables = table, replace(table, columns=following)
         matrices = [as_matrix(encoding.features.encode(own, places)) for own in tables]
         extras = np.ones((table.rows, 2))
         if self.terminal:
@@ -90,7 +90,7 @@ class Layout:
 
     def _stacked(self, table: Table) -> Table:
         columns = {state: _joined(table[state], table[name]) for state, name in self.pairs.items()}
-        return Table(table.source, 2 * table.rows, columns)
+        return Table(table.source, 2 * table.rows, columns, subheadings=table.subheadings)
 
 
 def _named(table: Table, given: Any, usual: tuple[str, ...] = ()) -> Any:
@@ -143,6 +143,8 @@ def _checked(table: Table, name: str, wanted: str, blank: float) -> np.ndarray:
 
 
 def _joined(first: Column, second: Column) -> Column:
+    if isinstance(second, OpaqueColumn):
+        return second
     if first.texts is None and second.texts is None:
         return replace(first, values=np.concatenate([first.values, second.values]))
     places: dict[str, int] = {}

@@ -7,10 +7,11 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from functools import cached_property
-from typing import NamedTuple
+from typing import NamedTuple, NoReturn
 
 import numpy as np
 
+from dolmpi.errors import InputError
 from dolmpi.readers.numerals import MISSING, ambiguous, decimal_evidence, parse_number
 
 _TRUTH = {"true": "1", "yes": "1", "false": "0", "no": "0"}
@@ -87,6 +88,7 @@ class Column:
     place: str = ""  # the file and the column, for messages
     decimal: str | None = "."  # the mark that the rest of the file uses, if that is known
     is_date: bool = False  # whether the numbers are days since 1970
+    is_nominal: bool = False  # whether the file declares them to be categories
 
     def take(self, rows: np.ndarray | slice) -> "Column":
         return replace(self, values=self.values[rows])
@@ -99,17 +101,43 @@ class Column:
             raise ambiguous(self.place, doubtful, 'set decimal = "." or decimal = ","')
         return self._parsed[0][self.values]
 
-    def dates(self, day_first: bool) -> np.ndarray:
+    def dates(self, day_first: bool | None) -> np.ndarray:
+        """Days since 1970, in the order that the cells show, or else in the given one."""
+        days, months = self._dates_read(day_first=True), self._dates_read(day_first=False)
+        proofs = [
+            np.flatnonzero(np.isnan(b) > np.isnan(a)) for a, b in ((days, months), (months, days))
+        ]
+        remedy = "write them as YYYY-MM-DD, or list the column in drop or categorical"
+        if self.texts and all(map(len, proofs)):
+            one, other = (self.texts[self.values[rows[0]]] for rows in proofs)
+            raise InputError(
+                f"{self.place}: the dates have the day first in {one!r}, "
+                f"but the month in {other!r}; {remedy}"
+            )
+        if any(map(len, proofs)):
+            day_first = len(proofs[0]) > 0
+        if day_first is None and (abs(days - months) > 0).any():
+            raise InputError(
+                f"{self.place}: the dates could have the day or the month first; {remedy}"
+            )
+        return days if day_first else months
+
+    def _dates_read(self, day_first: bool) -> np.ndarray:
         if self.texts is None:
             return self.values if self.is_date else np.full(len(self.values), np.nan)
         return self._dates[0 if day_first else 1][self.values]
 
-    def unreadable(self, parsed: np.ndarray) -> list[str]:
-        """The texts that are not missing, yet have no value in `parsed`."""
-        if self.texts is None:
-            return []
-        texts = (self.texts[code].strip() for code in np.unique(self.values[np.isnan(parsed)]))
-        return [text for text in texts if text.lower() not in MISSING]
+    def unreadable(self, parsed: np.ndarray) -> Counter[str]:
+        """The cells that are not missing, yet have no value in `parsed`."""
+        found: Counter[str] = Counter()
+        if parsed is self.values:
+            return found
+        codes, counts = np.unique(self.values[np.isnan(parsed)], return_counts=True)
+        for code, count in zip(codes.tolist(), counts.tolist(), strict=True):
+            text = self.texts[code].strip() if self.texts else str(code).removesuffix(".0")
+            if text.lower() not in MISSING:
+                found[text] += count
+        return found
 
     def census(self) -> Census:
         if self.texts is None:
@@ -120,14 +148,14 @@ class Column:
         counts = np.bincount(self.values, minlength=len(self.texts))
         blank = np.array([text.strip().lower() in MISSING for text in self.texts], bool)
         filled = int(counts[~blank].sum())
-        if not self._has_values:
+        if self.is_nominal or not self._has_values:
             return Census(filled, 0)
         parsed, units = self._parsed
         known = np.isfinite(parsed) & (counts > 0)
         census = Census(filled, int(counts[known].sum()), int(known.sum()), units=units)
         if 2 * census.numbers > filled:
             return census
-        days, months = (int(np.isfinite(self.dates(first)).sum()) for first in (True, False))
+        days, months = (int(np.isfinite(self._dates_read(first)).sum()) for first in (True, False))
         return census._replace(day_first=days, month_first=months)
 
     @cached_property
@@ -186,6 +214,22 @@ class Column:
         units = Counter(unit for _, unit in pairs if unit)
         numbers = np.array([number for number, _ in pairs], np.float64)
         return numbers, tuple(unit for unit, _ in units.most_common(3))
+
+
+@dataclass
+class OpaqueColumn(Column):
+    """Cells that are no numbers, dates or text. A table may hold them, until they are used."""
+
+    kind: str = ""
+
+    def _refuse(self, *_: object, **__: object) -> NoReturn:
+        raise InputError(
+            f"{self.place} holds {self.kind}, which cannot be features; "
+            "list the column in drop, or save it as numbers or text"
+        )
+
+    numbers = dates = census = _refuse
+    categories = property(_refuse)  # type: ignore[assignment]
 
 
 def _number_and_unit(text: str, decimal: str) -> tuple[float | None, str]:

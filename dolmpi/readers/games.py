@@ -1,6 +1,5 @@
 """A game's payoffs and strategy names, from a file or from an object in memory."""
 
-import io
 import os
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -8,9 +7,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dolmpi.errors import InputError
+from dolmpi.readers.arrays import NPY, ZIP, read_one_array
+from dolmpi.readers.matrix_market import is_matrix_market, read_matrix_market
 from dolmpi.readers.nfg import read_nfg
 from dolmpi.readers.numerals import is_total
-from dolmpi.readers.text import open_bytes, open_text
+from dolmpi.readers.opening import read
+from dolmpi.readers.source import Source
 from dolmpi.readers.text_matrix import read_matrix
 
 MOST_STRATEGIES = 2_000_000  # for each player
@@ -38,47 +40,25 @@ def as_game(source: Any) -> Game:
 
 
 def read_game(path: str | os.PathLike[str]) -> Game:
-    """From delimited text, .npy, Matrix Market or Gambit's .nfg, told apart by their content."""
-    path = Path(path)
-    if path.exists() and not path.is_file():
-        raise InputError(f"{path} is not a regular file")
-    with open_bytes(path) as stream:
-        start = stream.read(200).removeprefix(b"\xef\xbb\xbf").upper()
-    words = start.split()
-    if start.startswith((b"\x93NUMPY", b"%%MATRIXMARKET")):
-        load = _load_market if start.startswith(b"%") else _load_npy
-        return Game(_checked(load(path), str(path)))
-    if start.startswith((b"PK\x03\x04", b"\xd0\xcf\x11")):
-        raise InputError(f"{path} is a workbook or an archive; save the payoffs as CSV or .npy")
+    """From delimited text, a workbook, .npy, Matrix Market or Gambit's .nfg."""
+    payoffs, *names = read(Path(path), _parse)
+    return Game(_checked(payoffs, str(path)), *names)
+
+
+def _parse(source: Source) -> Game:
+    words = source.start[:200].upper().split()
+    if source.start.startswith((NPY, ZIP)):
+        return Game(read_one_array(source))
+    if is_matrix_market(source):
+        return Game(read_matrix_market(source).matrix)
     if words[:2] == [b"EFG", b"2"]:
-        raise InputError(f"{path} is a game tree; export its strategic form as .nfg")
-    is_nfg = words[:2] == [b"NFG", b"1"] or path.suffix.lower() == ".nfg"
-    payoffs, rows, columns = read_nfg(path) if is_nfg else read_matrix(path)
-    if not is_nfg and columns and len(columns) > 1 and is_total(columns[-1]):
-        raise InputError(f"{path} ends in a column of totals; remove it, or give it another name")
-    return Game(_checked(payoffs, str(path)), rows, columns)
-
-
-def _load_npy(path: Path) -> np.ndarray:
-    try:
-        return np.load(path, mmap_mode="r")  # mapped, so that its size is checked before reading
-    except (ValueError, EOFError) as error:
-        raise InputError(f"{path} is not a whole .npy array of numbers: {error}") from None
-
-
-def _load_market(path: Path) -> Any:
-    from scipy.io import mminfo, mmread
-
-    with open_text(path) as file:
-        text = file.read().encode()
-    try:
-        m, n, stored = mminfo(io.BytesIO(text))[:3]
-        _check_size((m, n), stored, str(path))
-        return mmread(io.BytesIO(text))
-    except InputError:
-        raise
-    except (ValueError, OverflowError) as error:
-        raise InputError(f"{path} is not a valid Matrix Market file: {error}") from None
+        raise InputError(f"{source} is a game tree; export its strategic form as .nfg")
+    if words[:2] == [b"NFG", b"1"] or source.path.suffix.lower() == ".nfg":
+        return Game(*read_nfg(source))
+    payoffs, rows, columns = read_matrix(source, may_hold_pairs=True)
+    if columns and len(columns) > 1 and is_total(columns[-1]):
+        raise InputError(f"{source} ends in a column of totals; remove it, or give it another name")
+    return Game(payoffs, rows, columns)
 
 
 def _check_size(shape: tuple[int, ...], stored: int, source: str) -> None:

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Hashable, Iterable
-from pathlib import Path
 
 import networkx as nx
 import numpy as np
@@ -10,6 +9,7 @@ import numpy as np
 from dolmpi.errors import InputError
 from dolmpi.readers.cells import tidy
 from dolmpi.readers.numerals import is_number, parse_number
+from dolmpi.readers.source import Source
 from dolmpi.readers.text import Record, find_separator, records
 from dolmpi.readers.text_matrix import Matrix, read_matrix
 
@@ -18,7 +18,7 @@ _NO_NODE = ("nan", "n/a", "null")
 _ENDS = (r"source|src|from|tail|u|i|node ?(1|a)", r"target|dst|dest\w*|to|head|v|j|node ?(2|b)")
 
 
-def read_rows(path: Path, text: str, directed: bool) -> nx.Graph | np.ndarray:
+def read_rows(source: Source, text: str, directed: bool) -> nx.Graph | np.ndarray:
     # Without comments, and the dictionaries that networkx writes after each edge.
     lines = re.sub(
         r"(?m)^[ \t]*(%|#(?![A-Z/0]+[!?,;\t])).*$|[ \t]#\s.*$|[ \t,;]\{.*\}[ \t]*$", "", text
@@ -34,17 +34,17 @@ def read_rows(path: Path, text: str, directed: bool) -> nx.Graph | np.ndarray:
                 rows.append(Record(number, ends))
                 if pieces[at] != "->":
                     rows.append(Record(number, ends[::-1]))
-        return _edge_list(path, rows, directed)
+        return _edge_list(source, rows, directed)
     rows = list(records(lines, find_separator(filled[:200])))
     if not rows:
-        raise InputError(f"{path} is empty")
+        raise InputError(f"{source} is empty")
     if (named := _named_columns(rows)) is not None:
-        return _edge_list(path, named, directed)
-    if not {".edges", ".edgelist"} & {suffix.lower() for suffix in path.suffixes}:
-        matrix = _as_matrix(path, rows)
+        return _edge_list(source, named, directed)
+    if not {".edges", ".edgelist"} & {suffix.lower() for suffix in source.path.suffixes}:
+        matrix = _as_matrix(source, rows)
         if matrix is not None:
-            return _in_column_order(path, matrix)
-    return _edge_list(path, _below_titles(rows), directed)
+            return _in_column_order(source, matrix)
+    return _edge_list(source, _below_titles(rows), directed)
 
 
 def simple_graph(
@@ -73,12 +73,12 @@ def _named_columns(rows: list[Record]) -> list[Record] | None:
     return None
 
 
-def _as_matrix(path: Path, rows: list[Record]) -> Matrix | None:
+def _as_matrix(source: Source, rows: list[Record]) -> Matrix | None:
     """The file as a square matrix, or None if it is an edge list."""
     last = rows[-1].cells
     is_wide = len(last) > 3 and all(map(is_number, last[1:4]))
     try:
-        matrix = read_matrix(path)
+        matrix = read_matrix(source)
     except InputError:
         firsts = (parse_number(cell.replace(",", ".")) for row in rows for cell in row.cells[:2])
         if is_wide or any(0 < (number or 0) < 1 for number in firsts):  # no node has such a name
@@ -88,8 +88,8 @@ def _as_matrix(path: Path, rows: list[Record]) -> Matrix | None:
     if len(values) != values.shape[1]:
         if is_wide or (values[:, :1] % 1).any():
             raise InputError(
-                f"{path} has {len(values)} rows of {values.shape[1]} numbers: a weight matrix must "
-                "be square, and an edge list with extra columns needs the header `source,target`"
+                f"{source} has {len(values)} rows of {values.shape[1]} numbers: a weight matrix "
+                "must be square, and a list with extra columns needs the header `source,target`"
             )
         return None
     if len(values) not in (2, 3) or (matrix.row_names and matrix.column_names):
@@ -98,20 +98,20 @@ def _as_matrix(path: Path, rows: list[Record]) -> Matrix | None:
     could_be_links = (ends % 1 == 0).all() and np.diff(ends).all() and values[:, 2:].all()
     if could_be_links and values.max() <= 1:
         raise InputError(
-            f"{path} could be an edge list or a weight matrix; "
+            f"{source} could be an edge list or a weight matrix; "
             "put the header `source,target` above an edge list, or name a matrix's rows and columns"
         )
     return None if could_be_links else matrix
 
 
-def _in_column_order(path: Path, matrix: Matrix) -> np.ndarray:
+def _in_column_order(source: Source, matrix: Matrix) -> np.ndarray:
     """The weights, with rows that are named in another order than the columns put right."""
     values, rows, columns = matrix
     if rows and columns:
         rows, columns = ([name.casefold() for name in names] for names in (rows, columns))
         if rows != columns and sorted(rows) == sorted(columns):
             if len(set(rows)) < len(rows):
-                raise InputError(f"{path} gives two nodes the same name")
+                raise InputError(f"{source} gives two nodes the same name")
             places = {name: at for at, name in enumerate(rows)}
             return values[[places[name] for name in columns]]
     return values
@@ -129,7 +129,7 @@ def _below_titles(rows: list[Record]) -> list[Record]:
     return rows
 
 
-def _edge_list(path: Path, rows: list[Record], directed: bool) -> nx.Graph:
+def _edge_list(source: Source, rows: list[Record], directed: bool) -> nx.Graph:
     spellings: dict[str, str] = {}
 
     def node(cell: str) -> str:
@@ -140,17 +140,17 @@ def _edge_list(path: Path, rows: list[Record], directed: bool) -> nx.Graph:
     links = []
     for line, cells in rows:
         if len(cells) < 2 or any(not cell or cell.lower() in _NO_NODE for cell in cells[:2]):
-            raise InputError(f"{path}, line {line}: a link needs two nodes")
+            raise InputError(f"{source}, line {line}: a link needs two nodes")
         if len(cells) != len(rows[0].cells):
             raise InputError(
-                f"{path}, line {line}: {len(cells)} cells, but line {rows[0].line} has "
+                f"{source}, line {line}: {len(cells)} cells, but line {rows[0].line} has "
                 f"{len(rows[0].cells)}; write one link a line, and quote names that hold spaces"
             )
         link = node(cells[0]), node(cells[1])
         if len(cells) != 3 or parse_number(cells[2].replace(",", ".")) != 0:
             links.append(link)
     if not links:
-        raise InputError(f"{path} has no links")
+        raise InputError(f"{source} has no links")
     return simple_graph(sorted(spellings.values(), key=_naturally), links, directed)
 
 

@@ -12,6 +12,7 @@ MISSING = frozenset(
 _TIDY = str.maketrans(
     {"\N{MINUS SIGN}": "-", "\N{EN DASH}": "-", "\N{RIGHT SINGLE QUOTATION MARK}": "'"}
     | dict.fromkeys("\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}\N{THIN SPACE}", " ")
+    | {"\N{FULLWIDTH FULL STOP}": ".", "\N{FULLWIDTH HYPHEN-MINUS}": "-"}
     | dict.fromkeys("$€£¥₹")
 )
 _GROUPED = r"[1-9]\d{{0,2}}(?:[{0} ']\d{{2,3}})*[{0} ']\d{{3}}"

@@ -17,6 +17,8 @@ from dolmpi.readers.cells import Column, tidy
 S = TypeVar("S")
 T = TypeVar("T")
 
+MAX_FEATURES = 20_000_000  # of a sparse matrix
+
 
 def name_key(name: str) -> str:
     """What spellings of a column's name share: `Body mass ` and body_mass."""
@@ -42,7 +44,9 @@ class Table:
     matrix: Any = None  # features without names: an array or CSR; `columns` then holds the rest
     indexed: bool = False  # LIBSVM: the matrix's column i is the file's index i
     named: bool = True  # False if the columns were numbered for want of a header
+    is_new: bool = False  # rows to test or predict, whose gaps no fit will report
     notes: list[str] = field(default_factory=list)
+    subheadings: list[list[str]] = field(default_factory=list)  # such as a row of units
 
     @cached_property
     def _spellings(self) -> dict[str, str]:
@@ -52,6 +56,12 @@ class Table:
     def find(self, name: str) -> str | None:
         """This table's spelling of a column's name."""
         return name if name in self.columns else self._spellings.get(name_key(name))
+
+    def parts_of(self, name: str) -> list[str]:
+        """The column of this name, or those that its lists or records became."""
+        if found := self.find(name):
+            return [found]
+        return [part for part in self.columns if name_key(part).startswith(name_key(name) + "[")]
 
     def __getitem__(self, name: str) -> Column:
         found = self.find(name)

@@ -1,29 +1,16 @@
 """Delimited text as people and spreadsheets save it."""
 
-import bz2
 import csv
-import gzip
-import io
-import lzma
 import re
-import zlib
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
-from itertools import islice
-from pathlib import Path
-from typing import IO, Any, NamedTuple
+from typing import NamedTuple
 
-from dolmpi.errors import InputError
-from dolmpi.readers.numerals import is_number, is_value
+from dolmpi.readers.numerals import is_number
+from dolmpi.readers.source import Source
 
 SEPARATORS = ("\t", ";", "|", ",", None)  # in order of preference; None is runs of spaces
 _HEAD_LINES, _HEAD_CHARACTERS = 200, 1 << 18
-_ZIPPED: list[tuple[bytes, Any]] = [
-    (b"\x1f\x8b", gzip.open),
-    (b"BZh[1-9]1A", bz2.open),
-    (b"\xfd7zXZ", lzma.open),
-]
 _WORD = re.compile(r'"([^"]*)"|(\S+)')
 ENDS_IN_COMMENT = re.compile(r"\s+#\s[^\"]*$")
 
@@ -33,37 +20,11 @@ class Record(NamedTuple):
     cells: list[str]  # stripped, without the empty ones at the end
 
 
-class Layout(NamedTuple):
-    separator: str | None
-    head: list[Record]  # the first records, from the table's first row on
-
-
-@contextmanager
-def open_bytes(path: Path) -> Iterator[IO[bytes]]:
-    """The file's bytes, unzipped. Faults in reading it become InputErrors."""
-    try:
-        with Path(path).open("rb") as file:
-            start = file.peek(6)
-            unzip = next((how for magic, how in _ZIPPED if re.match(magic, start)), None)
-            yield unzip(file) if unzip else file
-    except UnicodeDecodeError:
-        raise InputError(f"{path} is not UTF-8 text; save it as UTF-8") from None
-    except (OSError, EOFError, zlib.error, lzma.LZMAError, csv.Error) as error:
-        reason = getattr(error, "strerror", None) or error
-        raise InputError(f"cannot read {path}: {reason}") from None
-
-
-@contextmanager
-def open_text(path: Path) -> Iterator[IO[str]]:
-    with open_bytes(path) as stream:
-        yield io.TextIOWrapper(stream, encoding="utf-8-sig")
-
-
-def first_lines(path: Path) -> list[str]:
+def first_lines(source: Source) -> list[str]:
     """Enough of the file to tell its layout."""
     lines: list[str] = []
     size = filled = 0
-    with open_text(path) as file:
+    with source.open_text() as file:
         for line in file:
             lines.append(line)
             size += len(line)
@@ -82,7 +43,7 @@ def records(lines: Iterable[str], separator: str | None, width: int = 0) -> Iter
     """The rows that hold something, without comments and a `sep=` line.
 
     A table passes its `width`: empty cells up to it are kept, and so is a row that only looks
-    like a comment. An unclosed quote raises csv.Error, which `open_text` reports.
+    like a comment. An unclosed quote raises csv.Error, which `opening.read` reports.
     """
     if separator is None:
         for number, line in enumerate(lines, 1):
@@ -143,34 +104,3 @@ def find_separator(lines: list[str]) -> str | None:
         if len(words) > 1 and all(map(is_number, words)):
             return None  # 1,5 2,5
     return best
-
-
-def find_layout(path: Path) -> Layout:
-    """The separator and the first rows of a table, past any titles above it."""
-    lines = first_lines(path)
-    separator = find_separator(lines)
-    with open_text(path) as file:
-        head = list(islice(records(file, separator), len(lines)))
-    if not head:
-        raise InputError(f"{path} is empty")
-    body = head[len(head) // 2 :]
-    width = Counter(len(cells) for _, cells in body).most_common(1)[0][0]
-    filled = Counter(sum(map(bool, cells)) for _, cells in body).most_common(1)[0][0]
-
-    def could_start(cells: list[str]) -> bool:
-        if separator is None:  # R leaves out the name of the column of row names
-            return len(cells) == width or (len(cells) == width - 1 > 1 and cells is last_text)
-        named = sum(map(bool, cells))
-        return named >= min(filled, max(2, filled - 1, filled * 3 // 4)) or _are_numbers(cells)
-
-    texts = [cells for _, cells in head[:10] if not any(map(is_number, cells[:20]))]
-    last_text = texts[-1] if texts else None
-    start = next((at for at, (_, cells) in enumerate(head) if could_start(cells)), 0)
-    if separator and any(map(is_number, head[-1].cells)):  # short rows above a full row of names
-        wide = next(at for at, (_, cells) in enumerate(head) if len(cells) >= width)
-        start = wide if wide > start and not any(map(is_value, head[wide].cells)) else start
-    return Layout(separator, head[start:])
-
-
-def _are_numbers(cells: list[str]) -> bool:
-    return any(cells) and all(is_number(cell) for cell in cells if cell)

@@ -1,14 +1,14 @@
 """A matrix of numbers as delimited text, such as a game's payoffs or a network's weights."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import chain, islice, pairwise
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
 from dolmpi.errors import InputError
+from dolmpi.readers.layout import find_layout
 from dolmpi.readers.numerals import (
     ambiguous,
     decimal_evidence,
@@ -17,13 +17,18 @@ from dolmpi.readers.numerals import (
     is_value,
     parse_number,
 )
+from dolmpi.readers.source import Source
 from dolmpi.readers.text import (
     ENDS_IN_COMMENT,
     Record,
     find_separator,
     first_lines,
-    open_text,
     records,
+)
+
+_PAIR = re.compile(r"[(\[]?\s*[-+\u2212]?([\d.]+)\s*,\s*[-+\u2212]?([\d.]+)\s*[)\]]?")
+_ONE_PAYOFF = (
+    "write the row player's payoffs alone, with decimal points, or give both in an .nfg file"
 )
 
 
@@ -33,23 +38,33 @@ class Matrix(NamedTuple):
     column_names: list[str] | None
 
 
-def read_matrix(path: Path) -> Matrix:
+def read_matrix(source: Source, may_hold_pairs: bool = False) -> Matrix:
     """A matrix of finite numbers, with the names of its rows and columns where it has them."""
-    lines = first_lines(path)
+    source.require_room_for_cells()
+    lines = first_lines(source)
     separator = find_separator(lines)
 
     def rows() -> Iterator[Record]:
-        with open_text(path) as file:
+        with source.open_text() as file:
             uncommented = (ENDS_IN_COMMENT.sub("\n", row) if "#" in row else row for row in file)
             for record in records(uncommented, separator):
                 if not re.match(r"#[^\W\d]|//", record.cells[0]) or is_value(record.cells[0]):
                     yield record
 
     head = list(islice(rows(), len(lines)))
-    start, header, name_at = _matrix_outline(path, head)
+    if may_hold_pairs and (pair := _plain_pair(head)):
+        raise InputError(f"{source}: {pair!r} is a pair of payoffs; {_ONE_PAYOFF}")
+    start, header, name_at = _matrix_outline(source, head, separator)
     first = head[start].cells
     skip = 0 if name_at is None else name_at + 1
     used = [at for at in range(skip, len(first)) if any(_cell(r, at) for r in head[start:])]
+
+    if may_hold_pairs and _could_be_pairs(_cell(r, at) for r in head[start:] for at in used):
+        cell = first[used[0]]
+        raise InputError(
+            f"{source}: {cell!r} could be a pair of payoffs, or the number "
+            f"{parse_number(cell, ','):g} with a decimal comma; {_ONE_PAYOFF}"
+        )
 
     cells = chain.from_iterable(record.cells[skip:] for record in islice(rows(), start, None))
     plain = separator in (",", None) and not any('"' in line for line in lines)
@@ -59,7 +74,7 @@ def read_matrix(path: Path) -> Matrix:
     values: list[np.ndarray] = []
     names = []
     for line, row in islice(rows(), start, None):
-        place = f"{path}, line {line}"
+        place = f"{source}, line {line}"
         if is_total(row[0]) and values:
             raise InputError(f"{place} is a row of totals; remove it, or give it another name")
         if doubtful in row:
@@ -76,12 +91,14 @@ def read_matrix(path: Path) -> Matrix:
     titles = [cell for cell in header if cell]
     if not titles and _may_number_the_columns(first, head[-1].cells, len(values)):
         raise InputError(
-            f"{path}, line {head[start].line} could be column numbers or entries; "
+            f"{source}, line {head[start].line} could be column numbers or entries; "
             "remove a header, or write a first entry as 0.0"
         )
     fits = len(titles) == len(used) or (len(titles) == len(used) + 1 and name_at is not None)
     if not fits and separator is not None and len(titles) > len(used) > 1:
-        raise InputError(f"{path}: {len(titles)} column names, but {len(used)} columns of numbers")
+        raise InputError(
+            f"{source}: {len(titles)} column names, but {len(used)} columns of numbers"
+        )
     return Matrix(np.array(values), names or None, titles[-len(used) :] if fits else None)
 
 
@@ -89,44 +106,60 @@ def _cell(record: Record, at: int) -> str:
     return record.cells[at] if at < len(record.cells) else ""
 
 
-def _matrix_outline(path: Path, head: list[Record]) -> tuple[int, list[str], int | None]:
-    """Which record the numbers start on, the cells above it, and the column of row names."""
-
-    def holds_numbers(cells: list[str]) -> bool:
-        filled = list(islice(filter(None, cells), 20))
-        rest = filled[1:] or filled
-        numbers = sum(map(is_number, rest))
-        return is_value(filled[0]) or numbers > 0 if len(rest) == 1 else 2 * numbers >= len(rest)
-
-    def starts_matrix(cells: list[str]) -> bool:
-        leading = next(filter(None, cells))
-        if is_value(leading) and sum(map(bool, cells)) == sum(map(bool, head[-1].cells)):
-            return True
-        return holds_numbers(cells) and (is_value(leading) or len(cells) >= shortest)
-
-    shortest = min((len(cells) for _, cells in head[-2:]), default=0)
-    start = next((at for at, (_, cells) in enumerate(head) if starts_matrix(cells)), None)
-    if start is None:
-        raise InputError(f"{path} holds no matrix of numbers" if head else f"{path} is empty")
-    body = head[start:]
+def _matrix_outline(
+    source: Source, head: list[Record], separator: str | None
+) -> tuple[int, list[str], int | None]:
+    """Which record the numbers start on, the columns' names, and the column of row names."""
+    if not any(is_number(cell) for _, cells in head for cell in cells):
+        raise InputError(f"{source} holds no matrix of numbers" if head else f"{source} is empty")
+    _, heading, _, body = find_layout(head, separator)
+    header = heading.cells if heading else []
+    if heading and any(map(is_number, header)):  # a mistyped row, or numbers that name columns
+        header, body = [], head[head.index(heading) :]
+    while not any(map(is_value, filter(None, body[0].cells))):  # the name of pandas' index
+        body = body[1:]
+    start = len(head) - len(body)
     left = next(at for at in range(len(body[0].cells)) if any(_cell(r, at) for r in body))
     corner, *side = (_cell(record, left) for record in body)
     top = [cell for cell in body[0].cells[left + 1 :] if cell]
     if side and not is_number(corner):
         named_rows = not any(map(is_value, side))
-        counted = len(top) > 1 and (top[: len(side)] == side or (_rises(top) and _rises(side)))
-        if (named_rows and not corner) or (counted and not named_rows):
+        alike = top[: len(side)] == side and _is_monotone(side)  # or else the matrix is symmetric
+        counted = len(top) > 1 and (alike or (_rises(top) and _rises(side)))
+        is_gap = bool(corner) and is_value(corner)  # such as NaN
+        if (named_rows and not corner) or (counted and not named_rows and not is_gap):
             return start + 1, top, left  # numbers that name the columns, as pandas writes
-    header = head[start - 1].cells if start else []
     named = sum(not is_value(cell) for cell in (corner, *side)) * 2 > len(body)
     spare = len(top) > 1 and len(header) == len(body[0].cells) and not header[left]
     return start, header, left if named or (spare and any(header[left + 1 : left + 2])) else None
+
+
+def _plain_pair(head: list[Record]) -> str | None:
+    """A last row's cell such as `3,-3` or `(3, 3)`, which can be no decimal number."""
+    cells = head[-1].cells[1:] if head else []
+    return next((c for c in cells if "," in c and _PAIR.fullmatch(c) and not is_number(c)), None)
+
+
+def _could_be_pairs(cells: Iterable[str]) -> bool:
+    """Whether every entry is like 3,3. Decimals show in 3,05, or in many more digits: 3,125."""
+    left = right = 0
+    for cell in cells:
+        pair = _PAIR.fullmatch(cell)
+        if not pair or re.match(r"0\d", pair[2]) or parse_number(cell, ",") is None:
+            return False
+        left, right = max(left, len(pair[1])), max(right, len(pair[2]))
+    return 0 < right <= left + 1
 
 
 def _may_number_the_columns(first: list[str], last: list[str], rows: int) -> bool:
     """As pandas writes with index=False. In a tiny matrix, 0 1 2 is more often a row."""
     is_odd = len(first) > 3 or rows == len(first) + 1 or all("." in cell for cell in last)
     return min(rows, len(first)) > 1 and is_odd and first == list(map(str, range(len(first))))
+
+
+def _is_monotone(cells: list[str]) -> bool:
+    steps = np.diff([parse_number(cell.replace(",", ".")) or 0.0 for cell in cells])
+    return bool((steps > 0).all() or (steps < 0).all())
 
 
 def _rises(cells: list[str]) -> bool:

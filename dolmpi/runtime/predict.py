@@ -21,6 +21,7 @@ def predict(run: Result | str | os.PathLike[str], rows: Any) -> dict[str, np.nda
     `prediction` is a class, of the type that pandas would read, or a number in the label's units.
     Classifiers add `score`, which is above zero for the positive class, and logistic ones
     `probability`, of that class. `run` is a run folder, or the Result of a run that has one.
+    Missing cells, cells that count as missing and lines that are no rows give an `InputWarning`.
     """
     return _predict(run, rows, typed=True)
 

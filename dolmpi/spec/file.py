@@ -7,18 +7,15 @@ from pathlib import Path
 from typing import Any
 
 from dolmpi.errors import InputError
+from dolmpi.readers.opening import read_text
 
 Table = dict[str, Any]
 
 
 def read_spec(path: Path) -> Table:
+    text = read_text(path)
     try:
-        text = path.read_text(encoding="utf-8-sig")
         return _lower_keys(tomllib.loads(text))
-    except OSError as error:
-        raise InputError(f"cannot read the spec {path}: {error.strerror}") from None
-    except UnicodeDecodeError:
-        raise InputError(f"{path} is not UTF-8 text; save it as UTF-8") from None
     except tomllib.TOMLDecodeError as error:
         hint = " (text needs quotes)" if "Invalid value" in str(error) else ""
         hint = " (the file has a non-breaking space, U+00A0)" if "\xa0" in text else hint

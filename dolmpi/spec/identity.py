@@ -67,6 +67,9 @@ def identify(spec: "Spec", block: Block) -> dict[str, Any]:
     facts = spec_facts(spec, _MAY_CHANGE + _DATA_KEYS) | dimensions(block)
     if isinstance(test := getattr(spec.problem, "test", None), Path) and test.is_file():
         facts["problem.test"] = _contents(test)
+    elif isinstance(test, Path) and test.is_dir():
+        parts = (_contents(part).encode() for part in sorted(test.rglob("*")) if part.is_file())
+        facts["problem.test"] = f"a folder{_checksum(parts)}"
     if spec.settings.objective == "pooled":
         facts["the agents' shares of the data"] = _brief(block.weights)
     return {

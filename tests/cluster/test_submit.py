@@ -51,7 +51,7 @@ def test_srun_is_used_where_it_has_the_librarys_plugin(
 @pytest.mark.parametrize(
     ("words", "cause"),
     [
-        (["absent.toml"], "cannot read the spec"),
+        (["absent.toml"], "cannot read .*absent.toml"),
         (["."], "not a run folder"),
         (["spec.toml", "--set=stpes=3"], "did you mean 'steps'"),
         (["spec.toml", "-n=3", "--set=network.agents=2"], r"more ranks \(3\) than agents \(2\)"),

@@ -8,7 +8,7 @@ from sklearn.datasets import dump_svmlight_file, load_svmlight_file
 from sklearn.metrics import roc_auc_score
 
 from dolmpi.data.encoding import Encoding, as_matrix
-from dolmpi.errors import InputError
+from dolmpi.errors import InputError, InputWarning
 
 
 def features(dataset):
@@ -130,7 +130,8 @@ def test_unscaled_sparse_data_stays_sparse_and_is_well_conditioned(tmp_path, loa
     assert features(dataset).nnz == load_svmlight_file(tmp_path / "x")[0].nnz
     assert np.array_equal(found[:, 1], x[:, 1])
     assert np.linalg.cond(np.column_stack([found, np.ones(400)])) < 10
-    assert dataset.encoding.matrix(tmp_path / "new").toarray()[:, 1].tolist() == [1, 0]
+    with pytest.warns(InputWarning, match="left out 1 value"):
+        assert dataset.encoding.matrix(tmp_path / "new").toarray()[:, 1].tolist() == [1, 0]
 
 
 def test_useless_columns_are_dropped_and_named(from_text, people):
@@ -164,26 +165,6 @@ def test_a_rare_word_is_a_category_among_flags_and_a_gap_among_measurements(from
     assert "filled missing numbers with the mean: x (10, text among them)" in dataset.notes
 
 
-def test_parquet_lists_are_columns_and_opaque_cells_are_dropped(tmp_path, loaded):
-    cells = {
-        "v": [[1, 4], [3, 2]],
-        "image": [b"\xff", b"\xfe"],
-        "meta": [{"a": 1}] * 2,
-        "y": [0, 1],
-    }
-    pd.DataFrame(cells).to_parquet(tmp_path / "x.parquet")
-    dataset = loaded(tmp_path / "x.parquet")
-    assert dataset.encoding.feature_names == ["v[0]", "v[1]"]
-    assert features(dataset).tolist() == [[-1, 1], [1, -1]]
-    assert "dropped as empty: image, meta" in dataset.notes
-
-
-def test_a_late_cell_in_another_encoding_is_refused(tmp_path, loaded):
-    (tmp_path / "x.csv").write_text("x,y\n" + "a,0\nb,1\n" * 9000 + "é,1\n", encoding="latin-1")
-    with pytest.raises(InputError, match="save it as UTF-8"):
-        loaded(tmp_path / "x.csv")
-
-
 def test_an_outlier_is_bounded_without_bending_the_column(from_text):
     x = np.append(np.arange(999.0), 1e7)
     found = features(from_text(csv(pd.DataFrame({"x": x, "y": x % 2}))))[:, 0]
@@ -214,6 +195,7 @@ def test_one_class_against_the_rest(from_text, people):
     assert dataset.positive_share == (people["city"] == "Oslo").mean()
 
 
+@pytest.mark.filterwarnings("ignore:.* has missing values")
 def test_new_rows_get_the_training_encoding(tmp_path, from_text, people):
     encoding = Encoding.from_json(from_text(csv(people), label="bought").encoding.to_json())
     expected = by_pandas(people)[:5]
@@ -222,7 +204,8 @@ def test_new_rows_get_the_training_encoding(tmp_path, from_text, people):
     new.iloc[:, ::-1].rename(columns=str.upper).to_csv(tmp_path / "named.csv", sep=";")
     new.to_csv(tmp_path / "bare.csv", index=False, header=False)
     for rows in (new, new.to_numpy(), tmp_path / "named.csv", tmp_path / "bare.csv"):
-        np.testing.assert_allclose(encoding.matrix(rows), expected, atol=1e-12)
+        with pytest.warns(InputWarning, match="1 cell read as missing: 'Quito'"):
+            np.testing.assert_allclose(encoding.matrix(rows), expected, atol=1e-12)
     assert encoding.feature_names == [
         "age",
         "net income",
@@ -299,6 +282,7 @@ def test_the_decimal_option_settles_doubt(from_text):
         ('x,y\n"1,250",0\n7,1\n', {}, "could mean 1.25 or 1250"),
         ("x;y\n1.250;0\n7;1\n", {}, "could mean 1.25 or 1250"),
         ("x,y\n01/02/2024,0\n01/03/2024,1\n", {}, "day or the month first"),
+        ("x,y\n13/02/2024,0\n14/02/2024,0\n01/13/2024,1\n", {}, "but the month in '01/13/2024'"),
         ("x,y\n1 kg,0\n2 kg,1\n3 kg,0\n400 g,1\n500 g,0\n", {}, "mixes the units g, kg"),
         ("1 1:2\n0 1:3\n1 2:x\n0 2:1\n", {}, "line 3: not `LABEL"),
         ("1 1:2\n0 999999999:3\n", {}, "the limit is"),

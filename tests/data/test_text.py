@@ -9,12 +9,13 @@ from hypothesis import strategies as st
 
 from dolmpi.errors import InputError
 from dolmpi.readers.numerals import parse_number
+from dolmpi.readers.opening import read
 from dolmpi.readers.text_matrix import read_matrix
 
 
 def matrix_of(folder, text):
     (folder / "m.csv").write_bytes(text if isinstance(text, bytes) else text.encode())
-    return read_matrix(folder / "m.csv")
+    return read(folder / "m.csv", read_matrix)
 
 
 @pytest.mark.parametrize(
@@ -35,6 +36,8 @@ def matrix_of(folder, text):
         (",0,1\n0,1.5,-2\n1,3,4000", ["0", "1"], ["0", "1"]),
         (",a,b\n0,1.5,-2\n1,3,4000", ["0", "1"], ["a", "b"]),
         (",0,1\nu,1.5,-2\nv,3,4000", ["u", "v"], ["0", "1"]),
+        (",a,b\nwho,,\nu,1.5,-2\nv,3,4000", ["u", "v"], ["a", "b"]),
+        ("1.5\t-2\r\n3\t4000".encode("utf-16"), None, None),
         ("```csv\n1.5,-2\n3,4000\n```", None, None),
         (bz2.compress(b"1.5,-2\n3,4000\n"), None, None),
         (lzma.compress(b"1.5,-2\n3,4000\n"), None, None),
@@ -53,6 +56,8 @@ def test_a_matrix_reads_the_same_however_it_was_saved(tmp_path, text, rows, colu
         ("1,2,3\n4,5\n6,7,8", "line 2: 2 entries"),
         ("1,2\n3,4,5\n6,7,8", "line 2: 3 entries, but line 1 has 2"),
         ("1,2\n\n3,nan", "line 3: entry 2 is 'nan'"),
+        ("nan,1,2\n1,0,1\n2,1,0", "line 1: entry 1 is 'nan'"),
+        (",1,0,1\n1,0,1,0\n0,1,0,1\n1,0,1,0", "line 1: entry 1 is empty"),
         ("nan,2\n3,4", "line 1: entry 1"),
         ("1,x,y\n3,4,5\n1,2,3", "line 1: entry 2 is 'x'"),
         ("x,2\n3,4\n5,6", "line 1: entry 1 is 'x'"),
@@ -61,7 +66,8 @@ def test_a_matrix_reads_the_same_however_it_was_saved(tmp_path, text, rows, colu
         ("u,1,2\nv,3,4\nTotal,4,6", "line 3 is a row of totals"),
         ("", "is empty"),
         ("a,b\nc,d", "no matrix"),
-        ("1,2".encode("utf-16"), "UTF-8"),
+        (b"1,2\x81\x8d", "not UTF-8, UTF-16 or Windows-1252"),
+        ("1 2\n3 4 5\n6 7 8", "line 2: 3 entries"),
     ],
 )
 def test_a_faulty_matrix_is_refused_by_line(tmp_path, text, message):
@@ -79,7 +85,7 @@ def test_any_shape_survives_saving(tmp_path_factory, rows, columns, separator, s
     values = np.random.default_rng(seed).normal(size=(rows, columns))
     path = tmp_path_factory.getbasetemp() / "any.txt"
     np.savetxt(path, values, delimiter=separator)
-    assert np.array_equal(read_matrix(path).values, values)
+    assert np.array_equal(read(path, read_matrix).values, values)
 
 
 @pytest.mark.parametrize(

@@ -12,6 +12,7 @@ from dolmpi.readers.games import read_game
 PAYOFFS = [[2.5, -1, 0], [-3, 4, 1]]
 NAMES = ["up", "down"], ["left", "middle", "right"]
 NFG = 'NFG 1 R "a {title}" { "one" "two" }\n'
+MARKET = "%%MatrixMarket matrix coordinate real general\n"
 
 
 @pytest.fixture
@@ -87,6 +88,30 @@ def test_a_first_row_may_count_from_zero(saved, text):
     assert read_game(saved(text)).payoffs[:2].tolist() == [[0, 1], [1, 0]]
 
 
+@pytest.mark.parametrize(
+    ("text", "payoffs"),
+    [
+        (MARKET + "% D\n\n2 2 2\n1 1 1.5D+02\n2 2 2.5d-1 \n\n", [[150, 0], [0, 0.25]]),
+        ("\n" + MARKET[1:] + "1 2 1\n1 2 3", [[0, 3]]),
+        ("0,50;1,05\n2,25;3,10", [[0.5, 1.05], [2.25, 3.1]]),
+        ("0,5;1\n2,5;3,5", [[0.5, 1], [2.5, 3.5]]),
+        ("0,125;1,5\n2,5;3,5", [[0.125, 1.5], [2.5, 3.5]]),
+    ],
+)
+def test_numbers_are_read_to_their_ends(saved, text, payoffs):
+    assert read_game(saved(text)).payoffs.tolist() == payoffs
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16"])
+def test_a_game_in_a_workbook_or_in_windows_text(tmp_path, encoding):
+    frame = pytest.importorskip("pandas").DataFrame(PAYOFFS, ["über", "down"], NAMES[1])
+    frame.to_excel(tmp_path / "game.xlsx", startrow=2, startcol=1)
+    frame.to_csv(tmp_path / "game.csv", encoding=encoding)
+    for path in tmp_path.iterdir():
+        payoffs, *names = read_game(path)
+        assert (payoffs.tolist(), names) == (PAYOFFS, [["über", "down"], NAMES[1]])
+
+
 def test_array_files_give_the_same_game(tmp_path):
     np.save(tmp_path / "game.npy", np.asfortranarray(PAYOFFS, np.float32))
     io.mmwrite(tmp_path / "sparse.mtx", sparse.coo_array(PAYOFFS))
@@ -114,7 +139,20 @@ def test_array_files_give_the_same_game(tmp_path):
         ('EFG 2 R "tree"', "game tree"),
         ("%%MatrixMarket matrix coordinate real general\n2 2 2\n1 1 1\n", "Matrix Market"),
         ("%%MatrixMarket matrix coordinate real general\n9 9 1\n2 3 nan\n", "row 2, column 3"),
-        ("%%MatrixMarket matrix array real general\n999999 999999\n", "limits"),
+        ("%%MatrixMarket matrix array real general\n999999 999999\n", "16 TB of memory"),
+        (MARKET + "3000000 2 1\n1 1 1", "limits"),
+        (MARKET + "2 2 900\n1 1 1", "too short for the 900 entries"),
+        (MARKET + "2 2 2\n1 1 1\n2 2 1,5", "line 4 is no real entry: '2 2 1,5'"),
+        (MARKET + "2 2 1\n1 1 1/3", "line 3"),
+        (MARKET + "2 2 1\n1 1 1.5+102", "line 3"),
+        (MARKET + "2 2 1\n1 1 3 4", "line 3"),
+        (MARKET.replace("real", "integer") + "2 2 1\n1 1 1.5", "no integer entry"),
+        (MARKET.replace("general", "symmetric") + "2 2 2\n1 2 1\n2 1 1", "each pair"),
+        (',C,D\nC,"3,3","0,5"\nD,"5,0","1,1"', "a pair of payoffs, or the number 3.3"),
+        (',L,R\nL,"58,42","95,5"\nR,"93,7","70,30"', "a pair of payoffs, or the number 58.42"),
+        ("3,3;0,5\n5,0;1,1", "a pair of payoffs, or"),
+        ("(3,3)\t(0,5)\n(5,0)\t(1,1)", "a pair of payoffs, or"),
+        ('"1, -1","-1, 1"\n"-1, 1","1, -1"', "is a pair of payoffs"),
     ],
 )
 def test_bad_files_are_refused_by_name(saved, text, cause):

@@ -1,5 +1,7 @@
 import csv
 import json
+import subprocess
+import sys
 
 import numpy as np
 import pandas as pd
@@ -21,6 +23,7 @@ def command(*words):
 
 
 @pytest.mark.parametrize("towns", [2, 20], ids=["dense", "sparse"])
+@pytest.mark.filterwarnings("ignore:.* has missing values")
 def test_any_form_of_the_rows_gets_the_trained_model(towns, tmp_path):
     frame = customers(towns=towns).drop(columns="spent")
     result = trained(dm.RobustLogistic, frame, tmp_path, label="bought")
@@ -31,7 +34,8 @@ def test_any_form_of_the_rows_gets_the_trained_model(towns, tmp_path):
     for rows in (bare, bare[bare.columns[::-1]], bare.to_numpy()):
         assert dm.predict(result.folder, rows)["score"] == pytest.approx(found["score"])
     odd = bare[:3].assign(age=np.nan, town="elsewhere")
-    assert np.isfinite(dm.predict(result, odd)["score"]).sum() == 3
+    with pytest.warns(dm.InputWarning, match="3 cells read as missing: 'elsewhere'"):
+        assert np.isfinite(dm.predict(result, odd)["score"]).sum() == 3
 
 
 def test_numbers_come_back_in_their_own_units(tmp_path):
@@ -50,11 +54,13 @@ def test_predicted_classes_compare_equal_to_the_labels(classes, tmp_path):
     assert np.mean(found["prediction"] == frame.bought) > 0.7
 
 
+@pytest.mark.filterwarnings("ignore:.* has missing values")
 def test_a_mistyped_first_cell_of_a_single_column_keeps_its_row(tmp_path):
     result = trained(dm.AUC, customers(100)[["age", "bought"]], tmp_path, label="bought")
     (tmp_path / "new.csv").write_text("age\n4..1\n30\n50\n")
     expected = dm.predict(result, pd.DataFrame({"age": [np.nan, 30, 50]}))["score"]
-    assert dm.predict(result, tmp_path / "new.csv")["score"] == pytest.approx(expected)
+    with pytest.warns(dm.InputWarning, match=r"1 cell read as missing: '4\.\.1'"):
+        assert dm.predict(result, tmp_path / "new.csv")["score"] == pytest.approx(expected)
 
 
 def test_the_auc_threshold_heeds_the_class_prior(tmp_path):
@@ -93,6 +99,18 @@ def test_the_command_keeps_text_as_text_and_files_as_they_are(classes, cells, tm
     command(run, table, "--out", out, "--overwrite")
     command(run, table)
     assert capsys.readouterr().out == out.read_text()
+
+
+def test_the_command_says_which_cells_it_could_not_read(tmp_path):
+    run = trained(dm.AUC, customers(60)[["age", "bought"]], tmp_path, label="bought").folder
+    (tmp_path / "new.csv").write_text("age\n30\nold\n50\n")
+    words = [sys.executable, "-m", "dolmpi", "predict", run, "new.csv"]
+    done = subprocess.run(words, cwd=tmp_path, capture_output=True, text=True, timeout=100)
+    assert (done.returncode, len(done.stdout.splitlines())) == (0, 4)
+    assert done.stderr.splitlines() == [
+        "dolmpi: new.csv, column 'age' should hold a number; 1 cell read as missing: 'old'",
+        "dolmpi: new.csv has missing values: age (1)",
+    ]
 
 
 def test_runs_without_a_usable_model_are_refused_by_name(tmp_path):
