@@ -31,7 +31,7 @@ def conduct(work: Callable[[World], "Result"], as_json: bool) -> int:
 
 def _print_outcome(result: "Result", as_json: bool, ranks: int) -> None:
     from dolmpi.runtime.display import summary
-    from dolmpi.runtime.folder import outcome
+    from dolmpi.runtime.saver import outcome
 
     text = summary(result, resume_command(result.folder, ranks) if result.folder else None)
     print(text, file=sys.stderr if as_json else sys.stdout, flush=True)

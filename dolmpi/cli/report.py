@@ -18,7 +18,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     from dolmpi.report.page import write_page
-    from dolmpi.report.reading import read_study
+    from dolmpi.store.reading import read_study
 
     with join() as world:
         if world.rank == 0:

@@ -62,8 +62,8 @@ def _work(args: argparse.Namespace, world: World) -> "SweepResult":
     from dolmpi.runtime.loop import Outputs
     from dolmpi.spec.file import parse_assignments
     from dolmpi.store.names import is_sweep
-    from dolmpi.sweeps.conductor import conduct
     from dolmpi.sweeps.grid import parse_grid
+    from dolmpi.sweeps.scheduler import run_sweep
     from dolmpi.sweeps.sweep import plan, saved_plan
 
     if world.broadcast(is_sweep(args.spec)):
@@ -74,11 +74,11 @@ def _work(args: argparse.Namespace, world: World) -> "SweepResult":
         (cells, trials), out = saved_plan(args.spec, args.trials, world), args.spec
     else:
         grid, changes = parse_grid(args.grid), parse_assignments(args.set)
-        cells, trials = plan(args.spec, grid, args.trials, changes, world)
+        cells, trials = plan(args.spec, grid, args.trials, changes, world.size)
         # The same command finds the same folder, and goes on from where it stopped.
         digest = hashlib.sha256(json.dumps([(cell.key, cell.table) for cell in cells]).encode())
         out = args.out or Path(f"runs/{args.spec.stem}-sweep-{digest.hexdigest()[:6]}")
-    return conduct(cells, trials, world, Outputs(out, args.overwrite))
+    return run_sweep(cells, trials, world, Outputs(out, args.overwrite))
 
 
 def _conclude(result: "SweepResult", as_json: bool, world: World) -> int:

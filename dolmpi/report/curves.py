@@ -11,7 +11,7 @@ import numpy as np
 from dolmpi.errors import InputError, unknown
 from dolmpi.report import summary
 from dolmpi.report.figures import saved_figure
-from dolmpi.report.reading import Study
+from dolmpi.store.reading import Study
 
 
 def write_figure(

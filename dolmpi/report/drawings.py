@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from dolmpi.report.reading import UNREADABLE
+from dolmpi.store.reading import UNREADABLE
 from dolmpi.wording import counted
 
 _MOST_NODES, _MOST_EDGES, _MOST_SQUARES, _MOST_BARS = 48, 600, 40, 32

@@ -15,8 +15,8 @@ import numpy as np
 from dolmpi.errors import InputError
 from dolmpi.report import summary
 from dolmpi.report.drawings import duration, network_panel, rank_bars
-from dolmpi.report.reading import Cell, Study, read_study
 from dolmpi.store.names import REPORT, SPEC
+from dolmpi.store.reading import Cell, Study, read_study
 from dolmpi.wording import counted
 
 _MOST_ROWS, _MOST_CURVES = 300, 48
@@ -79,7 +79,8 @@ def _facts(study: Study, spec: str) -> list[str]:
         table = tomllib.loads(spec)
     except tomllib.TOMLDecodeError:  # half written
         table = {}
-    kinds = (table.get(section, {}).get("kind") for section in ("problem", "algorithm"))
+    sections = (table.get(name) for name in ("problem", "algorithm"))
+    kinds = (section.get("kind") for section in sections if isinstance(section, dict))
     facts = [str(kind).rpartition(":")[2] for kind in kinds if kind]
     if study.is_sweep:
         done = sum(t.status != "unfinished" for cell in cells for t in cell.trials)

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dolmpi.errors import InputError, unknown
-from dolmpi.report.reading import Cell
-from dolmpi.report.trials import Trial
+from dolmpi.store.reading import Cell
+from dolmpi.store.trials import Trial
 from dolmpi.wording import counted
 
 AGAINST = {

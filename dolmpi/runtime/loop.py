@@ -7,19 +7,20 @@ import time
 from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from dolmpi.comm.world import World
 from dolmpi.errors import InputError
 from dolmpi.log import log
-from dolmpi.runtime.checkpointer import Checkpointer
 from dolmpi.runtime.display import Display
-from dolmpi.runtime.folder import RunFolder
 from dolmpi.runtime.result import Progress, Result, Status
 from dolmpi.runtime.run import Run
+from dolmpi.runtime.saver import Saver
+from dolmpi.spec.file import Table
 from dolmpi.spec.spec import Spec
+from dolmpi.store.run_folder import RunFolder
 from dolmpi.supervision.notifications import notify
 from dolmpi.supervision.signals import Listener, listening
 
@@ -48,12 +49,19 @@ class Outputs:
         return cls(Path(out) if out else None, overwrite, verbose, callback, report=True)
 
 
-def execute(spec: Spec, world: World, outputs: Outputs, resumed: RunFolder | None = None) -> Result:
-    """Collective, inside `world.together()`. To resume, rank 0 passes the run's folder.
+class Resumption(NamedTuple):
+    folder: RunFolder
+    changed_spec: Table | None  # what becomes of its spec.toml
+
+
+def execute(
+    spec: Spec, world: World, outputs: Outputs, resumed: Resumption | None = None
+) -> Result:
+    """Collective, inside `world.together()`. Only rank 0 passes `resumed`.
 
     A stop signal ends the run as `interrupted`, and is left in `Result.signal`.
     """
-    is_root, folder = world.rank == 0, resumed
+    is_root, (folder, changed_spec) = world.rank == 0, resumed or (None, None)
     with listening() as listener, ExitStack() as cleanup:
         if is_root and outputs.out and not resumed:
             folder = RunFolder(outputs.out, outputs.overwrite, cleanup)
@@ -62,9 +70,9 @@ def execute(spec: Spec, world: World, outputs: Outputs, resumed: RunFolder | Non
         run = Run(spec, world, cleanup)
         if is_root:
             notify("listening")
-        saver, has_begun = Checkpointer(run, folder) if out else None, False
+        saver, has_begun = Saver(run, folder) if out else None, False
         if saver and resumes:
-            has_begun = saver.resume()
+            has_begun = saver.resume(changed_spec)
         elif saver:
             saver.begin()
         is_shown, has_ended = outputs.verbose and is_root, saver is not None and saver.has_ended
@@ -73,63 +81,51 @@ def execute(spec: Spec, world: World, outputs: Outputs, resumed: RunFolder | Non
             log.warning(
                 f"{out} has {run.status}, so there is nothing to do; {hint} would extend it"
             )
-        with Display(run, shown=is_shown and not run.status) as display:
-            if not run.status:
-                with run.stepping():
-                    seen = len(run.monitor.history.parts)
-                    if not has_begun:
-                        run.begin()
-                    watch = _Watch(run, folder, display, listener, outputs.callback, seen)
-                    _iterate(run, watch, saver, has_callback)
-            # Saving comes first, as a job that is told to stop may have little time left.
-            if saver and not has_ended and run.status is not Status.DIVERGED:
-                with world.or_abort():
-                    saver.save()
-        result = dataclasses.replace(run.result(), folder=out)
-        waited = run.communicator.state()["seconds_waiting"]
-        if folder:
-            folder.finish(result, waited)
-            if outputs.report:
-                folder.write_report()
-        unsaved = world.broadcast(next(iter(folder.failures.values()), None) if folder else None)
+        if not run.status:
+            with Display(run, is_shown) as display, run.stepping():
+                watch = _Watch(run, display, listener, outputs.callback)
+                if not has_begun:
+                    run.begin()
+                _iterate(run, watch, saver, has_callback)
+        # Saving comes first, as a job that is told to stop may have little time left.
+        if saver and not has_ended and run.status is not Status.DIVERGED:
+            with world.or_abort():
+                saver.checkpoint()
+        result = run.result()
+        unsaved = saver.finish(result, outputs.report) if saver else None
         signal = max(world.allgather(listener.heard))
-    return dataclasses.replace(result, signal=signal, unsaved=unsaved)
+    return dataclasses.replace(result, folder=out, signal=signal, unsaved=unsaved)
 
 
-@dataclasses.dataclass
 class _Watch:
     """Those who follow a run, and may stop it."""
 
-    run: Run
-    folder: RunFolder | None
-    display: Display
-    listener: Listener
-    callback: Callback | None
-    seen: int  # parts of the history
+    def __init__(
+        self, run: Run, display: Display, listener: Listener, callback: Callback | None
+    ) -> None:
+        self._run, self._display, self._listener, self._callback = run, display, listener, callback
+        self._seen = len(run.monitor.history.parts)
 
     def update(self) -> bool:
         """Collective. On rank 0, whether to stop."""
-        run, monitor, answer = self.run, self.run.monitor, None
-        if self.callback and run.world.rank == 0 and len(monitor.history.parts) > self.seen:
-            self.seen = len(monitor.history.parts)
+        run, monitor, answer = self._run, self._run.monitor, None
+        if self._callback and run.world.rank == 0 and len(monitor.history.parts) > self._seen:
+            self._seen = len(monitor.history.parts)
             x, y = run.block.split(monitor.centroid.copy())
-            answer = self.callback(Progress(run.steps, x, y, dict(monitor.history.latest)))
-        has_signal = any(run.world.gather(self.listener.heard))
-        if self.folder:
-            self.folder.update()
-        self.display.update()
+            answer = self._callback(Progress(run.steps, x, y, dict(monitor.history.latest)))
+        has_signal = any(run.world.gather(self._listener.heard))
+        self._display.update()
         return has_signal or answer is True or answer is np.True_  # not merely truthy, like a count
 
 
-def _iterate(run: Run, watch: _Watch, saver: Checkpointer | None, by_record: bool) -> None:
+def _iterate(run: Run, watch: _Watch, saver: Saver | None, by_record: bool) -> None:
     """Until the run ends or is told to stop. `by_record` has each record end a stretch."""
     every, began = run.monitor.every, time.perf_counter() - run.seconds
     while True:
-        orders = watch.update(), saver is not None and saver.is_due()
-        stops, is_due = run.world.broadcast(orders)
+        stops, is_due = run.world.broadcast((watch.update(), saver is not None and saver.update()))
         run.seconds = time.perf_counter() - began  # with the callback and the checkpoints
         if run.status or stops:
             return
         if saver and is_due:
-            saver.save()
+            saver.checkpoint()
         run.advance(every - run.steps % every if by_record else math.inf)

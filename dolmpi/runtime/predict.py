@@ -11,8 +11,9 @@ import numpy as np
 from dolmpi.data.encoding import Encoding
 from dolmpi.errors import InputError
 from dolmpi.runtime.result import Result, Status
-from dolmpi.store.manifest import read_json, run_manifest
+from dolmpi.store.manifest import run_manifest
 from dolmpi.store.names import MODEL, SOLUTION
+from dolmpi.store.schema import read_json
 
 
 def predict(run: Result | str | os.PathLike[str], rows: Any) -> dict[str, np.ndarray]:

@@ -11,8 +11,7 @@ from dolmpi.algorithms import Algorithm
 from dolmpi.comm.world import World
 from dolmpi.errors import InputError
 from dolmpi.problems.base import Problem
-from dolmpi.runtime.folder import RunFolder
-from dolmpi.runtime.loop import Callback, Outputs, execute
+from dolmpi.runtime.loop import Callback, Outputs, Resumption, execute
 from dolmpi.runtime.result import Result
 from dolmpi.runtime.solve import check_kind, summarised
 from dolmpi.spec.file import Table, changed, read_spec
@@ -20,6 +19,7 @@ from dolmpi.spec.spec import Spec
 from dolmpi.spec.stored import with_arrays
 from dolmpi.store.manifest import run_manifest
 from dolmpi.store.names import SPEC
+from dolmpi.store.run_folder import RunFolder
 from dolmpi.supervision.joining import join
 from dolmpi.supervision.signals import pass_on
 
@@ -68,20 +68,20 @@ def carry_on(
         if given is not None:
             check_kind(given, base, "resume(folder, problem, algorithm)")
     with ExitStack() as cleanup:
-        folder, table = None, None
+        resumed, table = None, None
         if world.rank == 0:
             run_manifest(path)  # before the lock, which would leave its file in any folder
             folder = RunFolder(path, overwrite=True, cleanup=cleanup)
             _check_resumable(path, [name for name, given in objects.items() if given is None])
             texts = {key: _absolute(value) for key, value in changes.items()}
             table = changed(read_spec(path / SPEC), texts)
-            folder.changed_spec = table if changes else None
+            resumed = Resumption(folder, table if changes else None)
             table = with_arrays(table, path)
         table = world.broadcast(table)
         if algorithm is not None:
             algorithm = _with_chosen_steps(algorithm, table)
         spec = Spec.from_table(table, path, world, problem, algorithm)
-        return execute(spec, world, outputs, folder)
+        return execute(spec, world, outputs, resumed)
 
 
 def _check_resumable(path: Path, absent: list[str]) -> None:

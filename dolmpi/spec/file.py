@@ -1,6 +1,7 @@
 """Reading a spec file, and changing its keys by their dotted names."""
 
 import copy
+import re
 import tomllib
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -11,13 +12,15 @@ from dolmpi.readers.opening import read_text
 
 Table = dict[str, Any]
 
+_BARE_TEXT = re.compile(r"^[\w.\t ]+=[\t \[]*(?!(true|false|inf|nan)\b)([^\W\d]|[~/]|\.+/)", re.M)
+
 
 def read_spec(path: Path) -> Table:
     text = read_text(path)
     try:
         return _lower_keys(tomllib.loads(text))
     except tomllib.TOMLDecodeError as error:
-        hint = " (text needs quotes)" if "Invalid value" in str(error) else ""
+        hint = " (text needs quotes)" if _BARE_TEXT.search(text) else ""
         hint = " (the file has a non-breaking space, U+00A0)" if "\xa0" in text else hint
         raise InputError(f"{path} is not valid TOML: {error}{hint}") from None
 

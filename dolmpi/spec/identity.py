@@ -4,6 +4,8 @@ import dataclasses
 import zlib
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
+from functools import partial
+from itertools import zip_longest
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -14,6 +16,7 @@ from dolmpi.engine.machine import FRESH
 from dolmpi.errors import InputError
 from dolmpi.network import Network
 from dolmpi.problems.base import Block
+from dolmpi.spec.probe import differing, probe
 from dolmpi.wording import listed
 
 if TYPE_CHECKING:
@@ -21,6 +24,7 @@ if TYPE_CHECKING:
 
 Facts = dict[str, str]
 
+NUMBER_TYPE, _SHARES = "the number type", "the agents' shares of the data"
 _MAY_CHANGE = ("steps", "tol", "checkpoint.every_seconds")
 _DATA_KEYS = ("problem.data", "problem.payoffs", "problem.matrices")  # known by their contents
 
@@ -41,7 +45,7 @@ def spec_facts(spec: "Spec", skip: Iterable[str] = ()) -> Facts:
 
 
 def dimensions(block: Block) -> Facts:
-    facts = {"the number type": str(block.start.dtype)}
+    facts = {NUMBER_TYPE: str(block.start.dtype)}
     for player, shape, rule in zip("xy", block.shapes, block.sets, strict=True):
         facts[f"the shape of {player}"] = str(tuple(shape))
         table = {"kind": type(rule).__name__, **rule.to_table()} if rule else {}
@@ -57,13 +61,8 @@ def refuse_disagreement(world: World, facts: Facts) -> None:
         )
 
 
-def identify(spec: "Spec", block: Block) -> dict[str, Any]:
-    """Collective: on rank 0, all that a resume must find unchanged, as JSON can hold it."""
-    world, checksums = block.site.world, list(block.fingerprints())
-    has_checksums = any(world.allgather(any(checksums)))
-    gathered = world.gather((checksums, [] if has_checksums else _probe(block)))
-    if world.rank:
-        return {}
+def fixed_facts(spec: "Spec", block: Block) -> Facts:
+    """What may not change while a run goes on, but for its data and its code."""
     facts = spec_facts(spec, _MAY_CHANGE + _DATA_KEYS) | dimensions(block)
     if isinstance(test := getattr(spec.problem, "test", None), Path) and test.is_file():
         facts["problem.test"] = _contents(test)
@@ -71,9 +70,27 @@ def identify(spec: "Spec", block: Block) -> dict[str, Any]:
         parts = (_contents(part).encode() for part in sorted(test.rglob("*")) if part.is_file())
         facts["problem.test"] = f"a folder{_checksum(parts)}"
     if spec.settings.objective == "pooled":
-        facts["the agents' shares of the data"] = _brief(block.weights)
+        facts[_SHARES] = _brief(block.weights)
+    return facts
+
+
+def changes(saved: Facts, now: Facts, spec: "Spec") -> list[tuple[str, str, str]]:
+    """Each key that differs, with what it was and is. One that a later version has added is no
+    change while it has its default."""
+    known = {key: value for key, value in _defaults(spec).items() if now.get(key) == value}
+    return _differences(known | saved, now)
+
+
+def identify(spec: "Spec", block: Block) -> dict[str, Any]:
+    """Collective: on rank 0, all that a resume must find unchanged, as JSON can hold it."""
+    world, checksums = block.site.world, list(block.fingerprints())
+    has_checksums = any(world.allgather(any(checksums)))
+    readings = [] if has_checksums else probe(partial(_gradients_near_start, block))
+    gathered = world.gather((checksums, readings))
+    if world.rank:
+        return {}
     return {
-        "facts": facts,
+        "facts": fixed_facts(spec, block),
         "checksums": [each for own, _ in gathered for each in own],
         "gradients": [each for _, own in gathered for each in own],
     }
@@ -81,23 +98,17 @@ def identify(spec: "Spec", block: Block) -> dict[str, Any]:
 
 def refuse_change(saved: dict[str, Any], now: dict[str, Any], spec: "Spec", folder: Path) -> None:
     """Of two results of `identify`."""
-    facts = saved["facts"]
-    # A key that a later version adds is no change while it has its default.
-    known = {key: value for key, value in _defaults(spec).items() if now["facts"].get(key) == value}
-    changes = _differences(known | facts, now["facts"])
-    for key, was, value in changes:
-        if not key.startswith("the agents'"):
+    changed = changes(saved["facts"], now["facts"], spec)
+    for key, was, value in changed:
+        if key != _SHARES:  # which is better told by the agents whose data has changed
             raise InputError(f"cannot resume {folder}: {key} was {was}, and is now {value}")
-    same = np.array(saved["checksums"]) == np.array(now["checksums"])
-    if saved["gradients"] and now["gradients"]:
-        before, after = (np.array(each["gradients"], float) for each in (saved, now))
-        tolerance = 1e-4 if facts["the number type"] == "float32" else 1e-10
-        same &= ~(np.abs(after - before) > tolerance * before[:, :1]).any(axis=1)
-    agents = np.flatnonzero(~same)
-    if len(agents) or changes:
+    pairs = enumerate(zip_longest(saved["checksums"], now["checksums"]))
+    moved = differing(saved["gradients"], now["gradients"], now["facts"][NUMBER_TYPE])
+    agents = sorted({*moved, *(agent for agent, (was, value) in pairs if was != value)})
+    if agents or changed:
         sources = (getattr(spec.problem, key.split(".")[1], None) for key in _DATA_KEYS)
         place = "".join(f" in {source}" for source in sources if isinstance(source, Path))
-        whose = f" of agent{'s' * (len(agents) > 1)} {listed(agents)}" if len(agents) else ""
+        whose = f" of agent{'s' * (len(agents) > 1)} {listed(agents)}" if agents else ""
         what = "data or gradient" if saved["gradients"] else "data"
         raise InputError(f"cannot resume {folder}: the {what}{whose}{place} has changed")
 
@@ -158,23 +169,14 @@ def _checksum(buffers: Iterable[Any]) -> str:
     return f" with checksum {total:08x}"
 
 
-def _probe(block: Block) -> list[list[float | None]]:
-    """Data behind the user's code has no checksum, so it goes by each agent's gradient near the
-    start: its norm, and one projection. A gradient that does not repeat says nothing."""
+def _gradients_near_start(block: Block) -> np.ndarray:
     wave = np.cos(np.arange(block.start.shape[1], dtype=block.start.dtype))
-    points = block.start.copy()
+    points, before = block.start.copy(), block.state()
     for rule, columns in zip(block.sets, block.columns(), strict=True):
         points[:, columns] += 0 if rule else 0.01 * (1 + wave[columns])
-    before = block.state()
-    readings = np.full((2, len(points), 2), np.nan)
-    for reading in readings:
-        # If the user's code is at fault, the run's own first step will report it.
-        with suppress(Exception), np.errstate(all="ignore"):
-            gradients = block.answer(block.query(points, FRESH))
-            reading[:, 0] = np.sqrt(np.einsum("ij,ij->i", gradients, gradients, dtype=float))
-            reading[:, 1] = np.einsum("ij,j->i", gradients, wave, dtype=float)
+    try:
+        return block.answer(block.query(points, FRESH))
+    except Exception:  # if the user's code is at fault, the run's own first step will report it
+        return np.full_like(points, np.nan)
+    finally:
         block.restore(before)
-    repeats = np.isfinite(readings[0]) & (readings[0] == readings[1])
-    kept = readings[0].astype(object)
-    kept[~repeats] = None
-    return kept.tolist()

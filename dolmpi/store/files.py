@@ -5,14 +5,14 @@ import os
 import socket
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
 from dolmpi.errors import InputError
 from dolmpi.log import log
+from dolmpi.store.names import LOCK, PARTIAL
 
-LOCK, PARTIAL = ".lock", ".partial"
 _LOCK_SECONDS = 2.0  # a job that was just killed may take a moment to go
 
 _locks: set[BinaryIO] = set()
@@ -41,29 +41,6 @@ def replacing(path: Path, durable: bool = True) -> Iterator[BinaryIO]:
 def write_text(path: Path, text: str, durable: bool = True) -> None:
     with replacing(path, durable) as file:
         file.write(text.encode())
-
-
-class Claim:
-    """One job's hold on the folder of `what`, which its `manifest` marks."""
-
-    def __init__(self, folder: Path, what: str, manifest: str, cleanup: ExitStack) -> None:
-        """`cleanup` lets go."""
-        self._folder, self._what, self._manifest, self._cleanup = folder, what, manifest, cleanup
-        self._is_held = False
-
-    def take(self, create: bool) -> None:
-        """Lock the folder, if it has files or is to be created. Refuses one in other use."""
-        folder, what = self._folder, self._what
-        if folder.exists() and not folder.is_dir():
-            raise InputError(f"{folder} is a file, so it cannot be the {what} folder")
-        if create:
-            folder.mkdir(parents=True, exist_ok=True)
-        names = {each.name for each in folder.glob("*")} - {LOCK, self._manifest + PARTIAL}
-        if names and self._manifest not in names:
-            raise InputError(f"{folder} holds files that are not a {what}'s; choose another folder")
-        if (names or create) and not self._is_held:
-            self._cleanup.enter_context(locked(folder))
-            self._is_held = True
 
 
 @contextmanager

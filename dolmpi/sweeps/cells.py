@@ -2,18 +2,16 @@
 
 import dataclasses
 import json
-import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from dolmpi.errors import InputError
 from dolmpi.network import Network
 from dolmpi.spec.file import Table
 from dolmpi.spec.spec import Spec
+from dolmpi.spec.stored import Stored
 from dolmpi.sweeps.grid import PARTS, Point
 
 
@@ -36,10 +34,9 @@ def build_cells(points: Sequence[Point], folder: Path, ranks: int) -> list[Cell]
     for labels, table in points:
         with naming(labels):
             spec = _spec(table, folder, ranks, built, networks)
-        objects: list[Any] = []
-        json.dumps(table, default=objects.append)
-        described = json.loads(json.dumps(spec.to_table("<graph>"), default=_describe))
-        cells.append(Cell(labels, spec, described, bool(objects)))
+        stored = Stored(spec.to_table("<graph>"), keeps_arrays=False)
+        needs_python = bool(stored.needed_objects(spec)) or None in spec.network.sources
+        cells.append(Cell(labels, spec, stored.table, needs_python))
     return cells
 
 
@@ -106,11 +103,3 @@ def _spec(
     spec = dataclasses.replace(spec, network=network, from_files={**from_files, **spec.from_files})
     built[problem_key] = built[network_key] = spec
     return spec
-
-
-def _describe(value: Any) -> Any:
-    if isinstance(value, np.ndarray) and value.size > 100:
-        return f"<array of shape {value.shape}, checksum {zlib.crc32(value.tobytes()):08x}>"
-    if isinstance(value, np.ndarray | np.generic):
-        return value.tolist()
-    return f"<{type(value).__name__}>"

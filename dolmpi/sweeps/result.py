@@ -7,8 +7,8 @@ from pathlib import Path
 import numpy as np
 
 from dolmpi.report import summary
-from dolmpi.report.reading import Cell, Study
 from dolmpi.runtime.result import Status
+from dolmpi.store.reading import Cell, Study
 from dolmpi.sweeps import tables
 
 

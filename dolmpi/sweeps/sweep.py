@@ -9,16 +9,15 @@ from typing import Any
 from dolmpi.comm.world import World
 from dolmpi.errors import InputError
 from dolmpi.options import Options, option
-from dolmpi.report import reading
 from dolmpi.runtime.loop import Outputs
 from dolmpi.spec.file import read_spec
-from dolmpi.store.manifest import sweep_manifest
+from dolmpi.store.manifest import read_cells, sweep_manifest
 from dolmpi.supervision.joining import join
 from dolmpi.supervision.signals import pass_on
 from dolmpi.sweeps.cells import Cell, build_cells
-from dolmpi.sweeps.conductor import conduct
 from dolmpi.sweeps.grid import Point, dotted_axes, points
 from dolmpi.sweeps.result import SweepResult
+from dolmpi.sweeps.scheduler import run_sweep
 
 Source = str | os.PathLike[str] | Mapping[str, Any]
 
@@ -47,9 +46,9 @@ def sweep(
     calling again runs only what is missing there.
     """
     with join(comm) as world:
-        cells, trials = plan(spec, grid or {}, trials, changes or {}, world)
+        cells, trials = plan(spec, grid or {}, trials, changes or {}, world.size)
         outputs = Outputs.given(out, overwrite, verbose)
-        result = conduct(cells, trials, world, outputs)
+        result = run_sweep(cells, trials, world, outputs)
         result = dataclasses.replace(result, cells=world.broadcast(result.cells))
     return pass_on(result)  # type: ignore[arg-type,return-value]
 
@@ -59,7 +58,7 @@ def plan(
     grid: Mapping[str, Any],
     trials: int | None,
     changes: Mapping[str, Any],
-    world: World,
+    ranks: int,
 ) -> tuple[list[Cell], int]:
     """The cells, and how many trials of each. Arguments override the spec's [sweep] section."""
     if not isinstance(spec, str | os.PathLike | Mapping) or not isinstance(grid, Mapping):
@@ -81,7 +80,7 @@ def plan(
         raise InputError(
             "trials take consecutive seeds, so give seed in the grid or trials, not both"
         )
-    return build_cells(points(table, grid, changes), folder, world.size), trials
+    return build_cells(points(table, grid, changes), folder, ranks), trials
 
 
 def saved_plan(folder: Path, trials: int | None, world: World) -> tuple[list[Cell], int]:
@@ -91,7 +90,7 @@ def saved_plan(folder: Path, trials: int | None, world: World) -> tuple[list[Cel
         manifest = sweep_manifest(folder)
         if manifest["needs_python"]:
             raise InputError(f"{folder} has objects from Python; run its script again to go on")
-        listing = reading.read_listing(folder).values()
+        listing = read_cells(folder).values()
         saved = [Point(cell["labels"], cell["spec"]) for cell in listing], manifest["trials"]
     found, before = world.broadcast(saved)
     trials = _SweepOptions(before if trials is None else trials).trials

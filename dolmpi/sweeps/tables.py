@@ -9,9 +9,9 @@ import numpy as np
 
 from dolmpi.comm.communicator import COSTS
 from dolmpi.report import summary
-from dolmpi.report.reading import Cell
 from dolmpi.store.csvs import csv_line
 from dolmpi.store.files import replacing
+from dolmpi.store.reading import Cell
 
 Row = dict[str, Any]
 

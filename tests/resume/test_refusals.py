@@ -103,8 +103,8 @@ def test_folders_that_cannot_be_resumed(tmp_path):
     solve(tmp_path / "c", 20, seed=1)
     shutil.copy(checkpoints(tmp_path / "b")[-1], tmp_path / "c/checkpoint")
     refused(tmp_path / "c", "a checkpoint of another run")
-    (tmp_path / "b/run.json").write_text('{"format_version": 2}')
-    refused(tmp_path / "b", "has format version 2")
+    (tmp_path / "b/run.json").write_text('{"format_version": 3}')
+    refused(tmp_path / "b", "has format version 3")
     (tmp_path / "b/run.json").write_text('{"format_v')
     refused(tmp_path / "b", "run.json is damaged")
 

@@ -16,7 +16,7 @@ from launching import DOLMPI, dolmpi, launch, mpirun, outcome
 import dolmpi as dm
 from dolmpi.cli.sweep import resume
 from dolmpi.store import files
-from dolmpi.sweeps import crew
+from dolmpi.sweeps import scheduler
 
 STEP = "algorithm.mu_x"
 
@@ -114,8 +114,8 @@ def test_a_long_trial_goes_on_from_its_checkpoint(game, monkeypatch, how):
     whole = len(calls)
     if how == "crash":
         spec["checkpoint"] = {"every_seconds": 0}
-        monkeypatch.setattr(crew, "LONGEST_SHIFT_SECONDS", 0)
-        monkeypatch.setattr(crew, "SHIFT_SECONDS", 0)
+        monkeypatch.setattr(scheduler, "LONGEST_SLICE_SECONDS", 0)
+        monkeypatch.setattr(scheduler, "SLICE_SECONDS", 0)
     fatal.append(whole + whole * 7 // 8)
     with pytest.raises(ZeroDivisionError if how == "crash" else SystemExit):
         dm.sweep(spec, trials=2, out="stopped")

@@ -11,10 +11,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import dolmpi as dm
-from dolmpi.comm.world import World
 from dolmpi.data import dataset
-from dolmpi.sweeps.crew import deal
 from dolmpi.sweeps.grid import parse_grid
+from dolmpi.sweeps.scheduler import share_out
 from dolmpi.sweeps.sweep import plan
 
 STEP = "algorithm.mu_x"
@@ -72,7 +71,7 @@ def test_the_order_of_axes_does_not_change_how_often_a_table_is_read(game, monke
     reads, read_table = [], dataset.read_table
     monkeypatch.setattr(dataset, "read_table", lambda *args: reads.append(1) or read_table(*args))
     dm.sweep(game, {"algorithm.mu_x": [0.01, 0.02, 0.03], "network.agents": [2, 3]})
-    assert len(reads) == 4  # for each number of agents, a rehearsal and the trials
+    assert len(reads) == 4  # for each number of agents, a dry run and the trials
 
 
 @dataclasses.dataclass(frozen=True)
@@ -131,7 +130,7 @@ def test_a_sweep_section_with_whole_methods(game):
         kind = "extragradient"
         """
     )
-    cells, trials = plan(game, {}, None, {"network.graph": "path", "algorithm.mu_y": 0.3}, World())
+    cells, trials = plan(game, {}, None, {"network.graph": "path", "algorithm.mu_y": 0.3}, ranks=1)
     assert trials == 3
     assert [cell.labels for cell in cells] == [
         {"algorithm": "Plain DOL", STEP: 0.1},
@@ -191,10 +190,8 @@ def test_bad_input_is_refused_before_anything_is_written(game, grid, options, me
 
 
 def test_ranks_do_not_stand_in_for_agents():
-    world = World()
-    world.size = 2
     with pytest.raises(dm.InputError, match=r"set network\.agents"):
-        plan({"problem": {"kind": "bilinear"}}, {}, 1, {}, world)
+        plan({"problem": {"kind": "bilinear"}}, {}, 1, {}, ranks=2)
 
 
 def test_labels_stay_text_in_the_tables(game):
@@ -211,10 +208,9 @@ def test_labels_stay_text_in_the_tables(game):
 
 
 @given(st.integers(0, 40), st.lists(st.booleans(), min_size=1, max_size=9))
-def test_each_trial_is_dealt_once_and_no_idle_rank_is_passed_over(count, is_busy):
-    world, jobs = World(), [("", trial) for trial in range(count)]
-    world.size = len(is_busy)
-    hands = deal(jobs, [("busy", 0) if busy else None for busy in is_busy], world)
-    assert sorted(job for hand in hands for job in hand) == jobs
-    served = sum(bool(hand) for hand, busy in zip(hands, is_busy, strict=True) if not busy)
+def test_each_trial_is_assigned_once_and_no_idle_rank_is_passed_over(count, is_busy):
+    trials = [("", trial) for trial in range(count)]
+    shares = share_out(trials, [("busy", 0) if busy else None for busy in is_busy])
+    assert sorted(trial for share in shares for trial in share) == trials
+    served = sum(bool(share) for share, busy in zip(shares, is_busy, strict=True) if not busy)
     assert served == min(count, is_busy.count(False))

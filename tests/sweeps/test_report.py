@@ -19,8 +19,8 @@ from launching import dolmpi, launch
 import dolmpi as dm
 from dolmpi.report import summary
 from dolmpi.report.drawings import network_panel, rank_bars
-from dolmpi.report.reading import Cell, read_study
-from dolmpi.report.trials import Trial
+from dolmpi.store.reading import Cell, read_study
+from dolmpi.store.trials import Trial
 
 ODD = '_</script><b id="odd">$\\nope$ & <!--'
 EXAMPLE = Path(__file__).parents[2] / "examples" / "compare_methods.py"
@@ -106,7 +106,8 @@ def test_a_runs_page_holds_its_history_however_much_is_written(game):
     np.testing.assert_array_equal(
         np.array(curve["against"]["bytes"].split(), float), result.history["bytes"]
     )
-    Path("run/run.json").write_text('{"format_version": 1, "status": "running", "timeline": []}')
+    manifest = json.loads(Path("run/run.json").read_text())
+    Path("run/run.json").write_text(json.dumps(manifest | {"status": "running", "timeline": []}))
     for name in ("history.csv", "network.npz", "spec.toml"):
         whole = Path("run", name).read_bytes()
         for size in (len(whole) - 3, len(whole) // 2, 70, 9, 0):

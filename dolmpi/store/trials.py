@@ -8,6 +8,7 @@ from typing import BinaryIO, NamedTuple
 import numpy as np
 
 Columns = dict[str, np.ndarray]
+TrialId = tuple[str, int]  # its cell's key, and its number
 
 
 class Trial(NamedTuple):
@@ -17,6 +18,10 @@ class Trial(NamedTuple):
     settings: dict[str, float]  # its seed and step sizes
     metrics: dict[str, float]  # the last values
     history: Columns  # step, the metrics, the costs and seconds
+
+    @property
+    def id(self) -> TrialId:
+        return self.cell, self.trial
 
     def last(self, column: str) -> float:
         return float(self.history[column][-1])

@@ -2,7 +2,6 @@
 
 import dataclasses
 import io
-import math
 import time
 from contextlib import ExitStack, nullcontext
 from typing import Any
@@ -13,9 +12,9 @@ from dolmpi.comm.world import World
 from dolmpi.data.options import TableOptions
 from dolmpi.problems.base import Block, Problem
 from dolmpi.problems.site import Site
-from dolmpi.report.trials import Trial
 from dolmpi.runtime.run import Run
 from dolmpi.store import checkpoint
+from dolmpi.store.trials import Trial
 from dolmpi.sweeps.cells import Cell
 
 
@@ -39,13 +38,13 @@ class TableCache:
         return self._kept
 
 
-class Attempt:
+class TrialRun:
     def __init__(
-        self, cell: Cell, trial: int, cache: TableCache, saved: bytes | None = None
+        self, cell: Cell, number: int, cache: TableCache, saved: bytes | None = None
     ) -> None:
         """`saved` is what `checkpoint` gave in an earlier job."""
-        self.cell, self.trial, spec = cell, trial, cell.spec
-        settings = dataclasses.replace(spec.settings, seed=spec.settings.seed + trial)
+        self.cell, self.number, spec = cell, number, cell.spec
+        settings = dataclasses.replace(spec.settings, seed=spec.settings.seed + number)
         spec = dataclasses.replace(spec, settings=settings)
         self._cleanup = ExitStack()
         self.run = run = Run(spec, World(), self._cleanup, cache.load)
@@ -55,11 +54,6 @@ class Attempt:
         else:
             run.begin()
 
-    def advance(self, most: float = math.inf) -> None:
-        """Take one stretch of steps."""
-        with self.run.stepping():
-            self.run.advance(most)
-
     def outcome(self) -> Trial:
         """So far, if it has not ended."""
         spec, history = self.run.spec, self.run.monitor.history
@@ -68,9 +62,9 @@ class Attempt:
         settings: dict[str, Any] = {"seed": spec.settings.seed}
         settings |= {"mu_x": spec.algorithm.mu_x, "mu_y": spec.algorithm.mu_y}
         status = str(self.run.status or "unfinished")
-        return Trial(self.cell.key, self.trial, status, settings, dict(history.latest), columns)
+        return Trial(self.cell.key, self.number, status, settings, dict(history.latest), columns)
 
-    def release(self) -> None:
+    def close(self) -> None:
         """The block is never finished, as the next trial starts from the user's own modules."""
         self._cleanup.close()
 

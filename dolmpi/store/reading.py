@@ -1,4 +1,4 @@
-"""Reading what a report shows from the folder of a run or a sweep, which may still be growing."""
+"""Reading the trials in the folder of a run or a sweep, which may still be growing."""
 
 import csv
 import zipfile
@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dolmpi.errors import InputError
-from dolmpi.report.trials import Columns, Trial, load_trials
-from dolmpi.store.manifest import read_json, run_manifest, sweep_manifest
+from dolmpi.store.manifest import read_cells, run_manifest, sweep_manifest
 from dolmpi.store.names import CELLS, HISTORY, NETWORK, RUN_MANIFEST, TRIALS, UNFINISHED, is_sweep
+from dolmpi.store.trials import Columns, Trial, load_trials
 
 UNREADABLE = (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile)  # of a cut-off .npz
 _KEPT_LINES = 1000
@@ -53,7 +53,9 @@ def read_study(folder: Path) -> Study:
 
 def _sweep_cells(folder: Path) -> list[Cell]:
     trials, unfinished = finished_trials(folder), _trials_in(folder / UNFINISHED)
-    listing = read_listing(folder)  # after the trials, as a grid may grow meanwhile
+    listing = read_cells(folder)  # after the trials, as a grid may grow meanwhile
+    if any(trial.cell not in listing for trial in trials + unfinished):
+        raise InputError(f"{folder / CELLS} is damaged: it lacks a cell that has trials")
     return grouped({key: cell["labels"] for key, cell in listing.items()}, trials, unfinished)
 
 
@@ -71,15 +73,9 @@ def grouped(
     return list(cells.values())
 
 
-def read_listing(folder: Path) -> dict[str, Any]:
-    if not (folder / CELLS).exists():
-        raise InputError(f"{folder} was stopped before its sweep began; start it again")
-    return read_json(folder / CELLS)
-
-
 def finished_trials(folder: Path) -> list[Trial]:
-    paths = sorted((folder / TRIALS).glob("*.npz"))
-    return list({trial[:2]: trial for path in paths for trial in _trials_in(path)}.values())
+    found = (trial for path in TRIALS.files(folder) for trial in _trials_in(path))
+    return list({trial.id: trial for trial in found}.values())
 
 
 def _trials_in(path: Path) -> list[Trial]:

@@ -1,0 +1,192 @@
+"""What of a run goes into its folder and when, and going on from there."""
+
+import json
+import math
+import time
+import zlib
+from contextlib import nullcontext
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from dolmpi.log import log
+from dolmpi.report.page import write_report
+from dolmpi.runtime.result import Result, Status
+from dolmpi.runtime.run import Run
+from dolmpi.spec import identity
+from dolmpi.spec.file import Table
+from dolmpi.spec.stored import Stored
+from dolmpi.store import checkpoint
+from dolmpi.store.folder import Contents
+from dolmpi.store.manifest import read_identity
+from dolmpi.store.names import (
+    BLOCK_FILES,
+    HISTORY,
+    IDENTITY,
+    MODEL,
+    NETWORK,
+    REPORT,
+    RUN_FILES,
+    SOLUTION,
+)
+from dolmpi.store.run_folder import RunFolder
+from dolmpi.supervision.notifications import notify
+
+CHECKPOINT_SECONDS = 60.0
+_WRITE_SECONDS = 1.0
+_MOST_SHARE = 0.02  # of a run's time, for each kind of writing that sets its own pace
+
+
+class Saver:
+    """Every rank has one, and calls its public methods. Only rank 0 has the folder."""
+
+    def __init__(self, run: Run, folder: RunFolder | None) -> None:
+        self._run, self._folder = run, folder
+        self._identity = identity.identify(run.spec, run.block)
+        self._saved_at, self._cost = time.monotonic(), 0.0
+        self._parts_written, self._revision, self._next_write = 0, 0, -math.inf  # of the history
+        self.has_ended = False  # whether a resumed run's last checkpoint is its end
+        self._is_complete = False  # and its folder has all that the end writes
+
+    def begin(self) -> None:
+        run, folder = self._run, self._folder
+        if not folder:
+            return
+        stored = Stored(run.spec.to_table(NETWORK))
+        contents: Contents = {
+            NETWORK: run.spec.network.save,  # type: ignore[dict-item]
+            **stored.files(),
+            IDENTITY: json.dumps(self._identity),
+            **({MODEL: json.dumps(model)} if (model := run.block.model()) else {}),
+        }
+        folder.claim(create=True)
+        with folder.refusing():
+            folder.clear(dict.fromkeys([*RUN_FILES, *contents]))
+            notify("folder", str(folder.path))
+            folder.write(contents)
+            self._mark_running(folder, python_objects=stored.needed_objects(run.spec))
+
+    def resume(self, changed_spec: Table | None) -> bool:
+        """Restore the last good checkpoint, and say whether there was one."""
+        run, folder, path, header = self._run, self._folder, None, None
+        if folder:
+            saved = read_identity(folder.path)
+            identity.refuse_change(saved, self._identity, run.spec, folder.path)
+            self._identity = saved
+            path, header = folder.last_checkpoint(self._checksum())
+        if header := run.world.broadcast(header):
+            with path.open("rb") if path else nullcontext() as file:
+                state = checkpoint.load(file, header, run.world, run.block.site.agents)
+            run.restore(state)
+            self.has_ended = run.ended_at(state)
+        if folder:
+            for each in folder.damaged:
+                log.warning(f"{each} is damaged, so the run goes on from step {run.steps:,}")
+            if not header and not folder.damaged:
+                log.warning(f"{folder.path} has no checkpoint, so the run starts from step 0")
+            self._reopen(folder, changed_spec)
+        return bool(header)
+
+    def update(self) -> bool:
+        """Append new history, at most once a second, so that a run can be watched.
+
+        On rank 0, gives whether a checkpoint is due.
+        """
+        if self._folder and (began := time.monotonic()) >= self._next_write:
+            with self._folder.attempting("the results"):
+                self._write_history(self._folder)
+                self._folder.write_manifest()
+            self._next_write = began + max(_WRITE_SECONDS, (time.monotonic() - began) / _MOST_SHARE)
+        every = self._run.spec.checkpoint.every_seconds
+        every = max(CHECKPOINT_SECONDS, self._cost / _MOST_SHARE) if every is None else every
+        return time.monotonic() - self._saved_at >= every
+
+    def checkpoint(self) -> None:
+        run, folder, began = self._run, self._folder, time.monotonic()
+        state = run.live_state()
+        forms = {f"the state {name}": str(own) for name, own in checkpoint.layout(state).items()}
+        identity.refuse_disagreement(run.world, forms)
+        state.common["run"] = self._checksum()
+        with folder.attempting("the checkpoint") if folder else nullcontext():
+            opener = partial(folder.new_checkpoint, run.steps) if folder else None
+            checkpoint.save(state, run.world, run.block.site.agents, opener)
+        self._saved_at = time.monotonic()
+        self._cost = self._saved_at - began
+
+    def finish(self, result: Result, report: bool) -> str | None:
+        """Gives why some of the run is not saved, if so."""
+        run, folder = self._run, self._folder
+        waited = run.communicator.state()["seconds_waiting"]
+        if not folder:
+            return run.world.broadcast(None)
+        with folder.attempting("the model"):
+            files = {} if result.status is Status.DIVERGED else run.block.files()
+            folder.write({name: own for name, own in files.items() if self._is_wanted(name)})
+            folder.discard(set(BLOCK_FILES) - set(files))
+        if not self._is_complete:
+            names = "x", "y", "x_average", "y_average"
+            arrays = {name: own for name in names if (own := getattr(result, name)) is not None}
+            with folder.attempting("the results"):
+                folder.write({SOLUTION: partial(np.savez, **arrays)})
+                self._write_history(folder, durable=True)
+                folder.write_manifest(
+                    **outcome(result), seconds=run.seconds, seconds_waiting=waited
+                )
+        if report and not folder.failures and self._is_wanted(REPORT):
+            try:
+                write_report(folder.path)
+            except Exception as error:  # the run is saved, and no trouble may cost its result
+                log.warning(f"the run is saved, but its report is not: {error}")
+        return run.world.broadcast(next(iter(folder.failures.values()), None))
+
+    def _reopen(self, folder: RunFolder, changed_spec: Table | None) -> None:
+        """What was written after the run's present step is dropped."""
+        run, before = self._run, folder.manifest
+        is_whole = all((folder.path / name).exists() for name in (HISTORY, SOLUTION))
+        is_same_end = (before["status"], before.get("steps")) == (run.status, run.steps)
+        self._is_complete = self.has_ended and is_whole and is_same_end
+        if self._is_complete:
+            return
+        if not run.timeline:  # which a checkpoint of format 1 lacks
+            earlier = [entry for entry in before["timeline"] if entry[0] < run.steps]
+            run.timeline = [*earlier, [run.steps, run.seconds]]
+        with folder.refusing():
+            folder.write(Stored(changed_spec).files() if changed_spec else {})
+            self._mark_running(folder)
+            notify("folder", str(folder.path))
+            self._write_history(folder)
+            folder.set_aside_broken_checkpoints()
+
+    def _is_wanted(self, name: str) -> bool:
+        """A complete folder gains only the files that it lacks."""
+        return not (self._is_complete and self._folder and (self._folder.path / name).exists())
+
+    def _mark_running(self, folder: RunFolder, **facts: Any) -> None:
+        run = self._run
+        notes = list(run.block.notes)
+        folder.mark_running(ranks=run.world.size, notes=notes, timeline=run.timeline, **facts)
+
+    def _write_history(self, folder: RunFolder, durable: bool = False) -> None:
+        history, written = self._run.monitor.history, self._parts_written
+        if written and self._revision == history.revision:
+            is_longer = len(history.parts) > written
+            folder.append_history(history.columns(written) if is_longer else {}, durable)
+        elif history.parts:
+            folder.replace_history(history.columns(), durable)
+        self._parts_written, self._revision = len(history.parts), history.revision
+
+    def _checksum(self) -> int:
+        return zlib.crc32(json.dumps(self._identity).encode())
+
+
+def outcome(result: Result) -> dict[str, Any]:
+    """As strict JSON can hold it: a metric that is not finite is null."""
+    metrics = {name: v if math.isfinite(v) else None for name, v in result.metrics.items()}
+    return {
+        "status": str(result.status),
+        **({"reason": result.reason} if result.reason else {}),
+        "steps": result.steps,
+        "seconds_per_step": result.seconds_per_step,
+        "metrics": metrics,
+    }
