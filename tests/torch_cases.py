@@ -1,5 +1,7 @@
 """A small GAN with everything that makes PyTorch runs hard to repeat."""
 
+import dataclasses
+import importlib
 import random
 
 import numpy as np
@@ -9,6 +11,13 @@ import dolmpi as dm
 
 torch = pytest.importorskip("torch", reason="PyTorch is not installed; it is the `torch` extra")
 nn, data = torch.nn, torch.utils.data
+load_file = importlib.import_module("safetensors.torch").load_file  # which needs torch
+
+
+@dataclasses.dataclass(frozen=True)
+class Pair:
+    inputs: object
+    targets: object
 
 
 def shard(agent, dtype=torch.float32):
@@ -42,6 +51,26 @@ def gan(seed=0, loader=shuffling, device="cpu", **options):
         return critic(real).tanh().mean() - critic(fake).tanh().mean()
 
     return dm.Torch(generator, critic, loss, loader, **options)
+
+
+def alone(module, loss, loader=lambda k: [shard(k)], **options):
+    return dm.Torch(module, None, loss, loader, **options)
+
+
+def in_float16(problem):
+    return dataclasses.replace(problem, loss=torch.autocast("cpu", torch.float16)(problem.loss))
+
+
+def regression():
+    """Without random numbers, so it is the same on every machine. `version-1` is a run of it."""
+    model = nn.Sequential(nn.Linear(2, 3), nn.BatchNorm1d(3), nn.Tanh(), nn.Linear(3, 1))
+    nn.utils.vector_to_parameters((torch.arange(19) * 5 % 7 - 3) / 4, model.parameters())
+
+    def loader(agent):
+        rows = (torch.arange(36) ** 2 % 11 / 4 + agent).view(3, 4, 3)
+        return [Pair(batch[:, :2], batch[:, 2:]) for batch in rows]
+
+    return alone(model, lambda pair: (model(pair.inputs) - pair.targets).square().mean(), loader)
 
 
 def solve(problem, algorithm=None, agents=3, **options):

@@ -102,9 +102,11 @@ def refuse_change(saved: dict[str, Any], now: dict[str, Any], spec: "Spec", fold
     for key, was, value in changed:
         if key != _SHARES:  # which is better told by the agents whose data has changed
             raise InputError(f"cannot resume {folder}: {key} was {was}, and is now {value}")
-    pairs = enumerate(zip_longest(saved["checksums"], now["checksums"]))
+    pairs = enumerate(zip_longest(saved["checksums"], now["checksums"], fillvalue=""))
+    # Format 1 lacks the part of a checksum after a "+".
+    edited = [agent for agent, (was, value) in pairs if was not in (value, value.split("+")[0])]
     moved = differing(saved["gradients"], now["gradients"], now["facts"][NUMBER_TYPE])
-    agents = sorted({*moved, *(agent for agent, (was, value) in pairs if was != value)})
+    agents = sorted({*moved, *edited})
     if agents or changed:
         sources = (getattr(spec.problem, key.split(".")[1], None) for key in _DATA_KEYS)
         place = "".join(f" in {source}" for source in sources if isinstance(source, Path))

@@ -1,15 +1,18 @@
 """An agent's loader as endless streams of batches that can be taken up again at any position."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Sized
+from collections.abc import Callable, Iterable, Iterator, Sequence, Sized
+from itertools import chain
 from typing import Any
 
 import torch
 from torch.utils import data
+from torch.utils._pytree import tree_leaves
 
 from dolmpi.errors import InputError
+from dolmpi.torch.containers import ARRAYS, arrays_in, count_examples
 from dolmpi.torch.randomness import Randomness
-from dolmpi.torch.tensors import checksum, tensors_in
-from dolmpi.torch.workers import with_resumable_workers
+from dolmpi.torch.tensors import checksum, numeric
+from dolmpi.torch.workers import iterate
 
 _END = object()
 
@@ -37,13 +40,13 @@ class AgentData:
             if hasattr(sampler, "set_epoch"):
                 sampler.set_epoch(2 * epoch + side)
         self.seed("epoch", side, epoch)
-        return iter(self._loader)
+        return iterate(self._loader)
 
     def rows(self) -> int | None:
         """How many examples the loader draws from, if it tells."""
         loader = self._loader
         if isinstance(loader, Sequence):
-            return sum(_examples(batch) or 1 for batch in loader)
+            return sum(count_examples(batch) or 1 for batch in loader)
         dataset = getattr(loader, "dataset", None)
         if not isinstance(dataset, Sized):
             return None
@@ -56,16 +59,19 @@ class AgentData:
         self.seed("rows")
         return min(len(dataset), sum(map(len, sampler)) if gives_batches else len(sampler))  # type: ignore[call-overload]
 
-    def checksum(self) -> int:
-        """Of all the data where that lies in tensors, and in any case of the first batch."""
-        held = tensors_in(self._loader) if isinstance(self._loader, Sequence) else []
-        dataset = getattr(self._loader, "dataset", None)
+    def checksums(self) -> tuple[int, int]:
+        """Of all the data where that lies in tensors, and in any case of the first batch. The
+        second is of what lies in other containers than torch's pytrees, such as dataclasses."""
+        held = self._loader if isinstance(self._loader, Sequence) else []
+        tensors, dataset = [], getattr(self._loader, "dataset", None)
         while isinstance(dataset, data.Subset):
-            held.append(torch.as_tensor(dataset.indices))
+            tensors.append(torch.as_tensor(dataset.indices))
             dataset = dataset.dataset
         if isinstance(dataset, data.TensorDataset):
-            held += dataset.tensors
-        return checksum(held + tensors_in(self.first_batch))
+            tensors += dataset.tensors
+        leaves = [tree_leaves(each) for each in (held, tensors, self.first_batch)]
+        others = [leaf for own in leaves for leaf in own if not isinstance(leaf, ARRAYS)]
+        return checksum(chain(*map(numeric, leaves))), checksum(numeric(arrays_in(others)))
 
     def _new_loader(self, *position: int) -> Iterable[Any]:
         self._randomness.seed(self._agent, "loader", *position)
@@ -76,8 +82,6 @@ class AgentData:
                 "loader(k) must return a DataLoader or another iterable of batches, "
                 f"not {type(loader).__name__}"
             )
-        if isinstance(loader, data.DataLoader) and loader.num_workers:
-            return with_resumable_workers(loader)
         return loader
 
 
@@ -94,9 +98,7 @@ class Stream:
     def draw(self) -> Any:
         if self._batches is None:
             self._batches = self._data.open(self._side, self.epoch)
-            for position in range(
-                self.drawn
-            ):  # a loader cannot seek, so a resume reads its way there
+            for position in range(self.drawn):  # a loader cannot seek, so a resume reads up to it
                 self._read(self._batches, position)
         self.batch = self._read(self._batches, self.drawn)
         if self.batch is not _END:
@@ -113,16 +115,6 @@ class Stream:
     def _read(self, batches: Iterator[Any], position: int) -> Any:
         self._data.seed("batch", self._side, self.epoch, position)
         return next(batches, _END)
-
-
-def _examples(batch: Any) -> int:
-    """The length of a batch's first tensor, array, data frame or plain list; 0 if it has none."""
-    if hasattr(batch, "shape"):
-        return next(iter(batch.shape), 0)
-    parts = tuple(batch.values()) if isinstance(batch, Mapping) else batch
-    if not isinstance(parts, list | tuple):
-        return 0
-    return next(filter(None, map(_examples, parts)), len(parts) if isinstance(parts, list) else 0)
 
 
 def _samplers(loader: Any) -> Iterator[Any]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -13,9 +14,11 @@ from dolmpi.errors import InputError, blaming
 from dolmpi.problems.base import Block, check_rows
 from dolmpi.problems.site import Site
 from dolmpi.torch.batches import AgentData, Stream
+from dolmpi.torch.loss_scaling import FIRST_EXPONENT, GROWTH_INTERVAL, scaled_backward, uses_float16
 from dolmpi.torch.model import LOSSES, Model
 from dolmpi.torch.parameters import PLAYERS, backward
 from dolmpi.torch.problem import Torch
+from dolmpi.torch.state_dicts import state_dict_files
 
 _LOSS_MEMORY = 20  # a reported loss is a running mean over about so many batches
 
@@ -28,6 +31,14 @@ class _Pass(NamedTuple):
     sides: tuple[int, ...]  # the players that it gives gradients for
     stream: int
     loss: int  # of LOSSES
+
+
+class _Facts(NamedTuple):
+    """What an agent's loader and first batch show."""
+
+    rows: float | None
+    has_gradients: list[bool]  # by player
+    uses_float16: bool
 
 
 @dataclass
@@ -46,8 +57,9 @@ class TorchBlock(Block):
         self._players = (0,) if problem.maximiser is None else (0, 1)
         with model.preserved():
             with model.buffers.discovering():
-                self._agents, facts = zip(*map(self._set_up_agent, site.hosted), strict=True)
-            rows = self._checked([each for own in site.world.allgather(facts) for each in own])
+                self._agents, hosted = zip(*map(self._set_up_agent, site.hosted), strict=True)
+            facts = [each for own in site.world.allgather(hosted) for each in own]
+            rows = self._checked(facts)
             start = model.synchronise(site.world)
             for agent in self._agents:
                 agent.buffers = model.buffers.read()
@@ -56,8 +68,12 @@ class TorchBlock(Block):
             super().__init__(problem, site, x0, y0, rows)
         # By hosted agent and loss: the running mean, and how many batches it has seen.
         self._losses = np.zeros((len(site.hosted), 1 + bool(problem.maximiser_loss), 2))
+        self._is_scaled = any(each.uses_float16 for each in facts)
+        self._exponents = np.full((len(site.hosted), 2), FIRST_EXPONENT)  # by agent and player
         sizes = (f"{parameters.sizes[side]:,} in the {PLAYERS[side]}" for side in self._players)
         self.notes = [f"parameters: {', '.join(sizes)}; {parameters.dtype} on {parameters.device}"]
+        if self._is_scaled:
+            self.notes.append("the loss uses float16, so it is scaled for the backward pass")
         if rows is None and site.objective == "pooled":
             self.notes.append("the loaders have no length, so agents weigh the same; see rows=")
 
@@ -91,9 +107,9 @@ class TorchBlock(Block):
         stationarity = super().evaluate(centroid)
         losses = site.pool(self._losses[..., 0], self.weights).tolist()
         if self._problem.metrics:
-            buffers = self._pooled_buffers()
+            buffers = self._pooled_buffers(centroid)
             if site.world.rank == 0:
-                metrics = self._model.metrics(centroid.copy(), buffers)
+                metrics = self._model.metrics(centroid, buffers)
         own = dict(zip(LOSSES, losses, strict=False))
         for name in metrics.keys() & {"step", "consensus", *own, *stationarity}:
             raise InputError(f"metrics() returns {name!r}, which the history has; rename it")
@@ -107,10 +123,13 @@ class TorchBlock(Block):
             "places": np.array(positions, np.int64),
             "losses": self._losses.reshape(len(positions), -1).copy(),
         }
+        if self._is_scaled:
+            state["loss_scale_exponents"] = self._exponents.copy()
         return state | ({"buffers": self._packed_buffers()} if self._agents[0].buffers else {})
 
     def restore(self, state: dict[str, np.ndarray]) -> None:
         self._losses[:] = state["losses"].reshape(self._losses.shape)
+        self._exponents[:] = state.get("loss_scale_exponents", FIRST_EXPONENT)
         for row, agent in enumerate(self._agents):
             positions = state["places"][row].reshape(2, 2).tolist()
             agent.streams = [Stream(agent.data, side, *positions[side]) for side in (0, 1)]
@@ -120,16 +139,19 @@ class TorchBlock(Block):
 
     def fingerprints(self) -> list[str]:
         common, shares = self._model.checksum(), self.site.own(self.weights)
+        sums = [agent.data.checksums() for agent in self._agents]
         return [
-            f"{common:08x}-{agent.data.checksum():08x}-{share:.9g}"
-            for agent, share in zip(self._agents, shares, strict=True)
+            f"{common:08x}-{plain:08x}-{share:.9g}" + (f"+{other:08x}" if other else "")
+            for (plain, other), share in zip(sums, shares, strict=True)
         ]
 
     def finish(self, centroid: np.ndarray) -> None:
-        model = self._model
-        pooled = self.site.world.broadcast(model.buffers.pack(self._pooled_buffers()))
-        model.parameters.write(centroid)
-        model.buffers.write(model.buffers.unpack(pooled))
+        buffers = self._model.buffers
+        pooled = self.site.world.broadcast(buffers.pack(self._pooled_buffers(centroid)))
+        self._model.write(centroid, buffers.unpack(pooled))
+
+    def files(self) -> dict[str, bytes]:
+        return state_dict_files(self._model.parameters, self._model.buffers.player_of)
 
     def close(self) -> None:
         for agent in self._agents:
@@ -153,36 +175,48 @@ class TorchBlock(Block):
         batch, position = stream.batch, (stream.epoch, stream.drawn)
         if query.sampling == EXACT:
             batch, position = agent.data.first_batch, (0, 0)
-        for call, (views, targets) in enumerate(calls):
+
+        def forward(views: list[Tensor]) -> Tensor:
             model.parameters.assign(views)
             model.buffers.assign(buffers)
             model.randomness.seed(agent.number, "loss", job.stream, job.loss, *position)
             loss = model.loss(job.loss, batch)
-            backward(-loss if job.loss else loss, targets)
-            record = self._losses[row, job.loss]
-            mean, count = record.tolist()
-            if query.sampling == EXACT and not count:
-                record[0] = loss.item()
-            if query.sampling == FRESH and not call and agent.updated_in[job.sides[0]] != step:
-                agent.updated_in[job.sides[0]] = step
-                agent.buffers = model.buffers.updated(buffers, job.sides)
-                record[:] = mean + (loss.item() - mean) / min(count + 1, _LOSS_MEMORY), count + 1
+            return -loss if job.loss else loss
 
-    def _set_up_agent(self, number: int) -> tuple[_Agent, tuple[float | None, list[bool]]]:
-        """The agent, its rows, and which players have a gradient on its first batch."""
+        side, record = job.sides[0], self._losses[row, job.loss]
+        for views, targets in calls:
+            is_first = query.sampling == FRESH and agent.updated_in[side] != step
+            exponent = int(self._exponents[row, side])
+            if self._is_scaled:
+                grow = query.sampling == EXACT or (is_first and step % GROWTH_INTERVAL == 0)
+                loss, exponent = scaled_backward(partial(forward, views), targets, exponent, grow)
+            else:
+                backward(loss := forward(views), targets)
+            mean, count = record.tolist()
+            value = -loss.item() if job.loss else loss.item()
+            if query.sampling == EXACT and not count:
+                record[0] = value
+            if is_first:
+                agent.updated_in[side], self._exponents[row, side] = step, exponent
+                agent.buffers = model.buffers.updated(buffers, job.sides)
+                record[:] = mean + (value - mean) / min(count + 1, _LOSS_MEMORY), count + 1
+
+    def _set_up_agent(self, number: int) -> tuple[_Agent, _Facts]:
         model, problem = self._model, self._problem
+        has_gradients, is_float16 = [], False
         with blaming(number):
             data = AgentData(problem.loader, number, model.randomness)
             rows = problem.rows(number) if problem.rows else data.rows()
-            has_gradients = [
-                model.has_gradient(side, self._passes([side])[0].loss, data.first_batch)
-                for side in self._players
-            ]
-        return _Agent(number, data, [Stream(data, side) for side in (0, 1)]), (rows, has_gradients)
+            for side in self._players:
+                loss = model.loss(self._passes([side])[0].loss, data.first_batch)
+                is_float16 = is_float16 or uses_float16(loss)
+                has_gradients.append(model.has_gradient(side, loss))
+        agent = _Agent(number, data, [Stream(data, side) for side in (0, 1)])
+        return agent, _Facts(rows, has_gradients, is_float16)
 
-    def _checked(self, facts: Sequence[tuple[float | None, list[bool]]]) -> np.ndarray | None:
+    def _checked(self, facts: Sequence[_Facts]) -> np.ndarray | None:
         """Every agent's rows, from what `_set_up_agent` found on all ranks."""
-        rows, has_gradients = zip(*facts, strict=True)
+        rows, has_gradients, _ = zip(*facts, strict=True)
         for side in np.flatnonzero(~np.any(has_gradients, axis=0)).tolist():
             raise InputError(
                 f"{LOSSES[self._passes([side])[0].loss]} has no gradient for the {PLAYERS[side]}; "
@@ -198,9 +232,11 @@ class TorchBlock(Block):
     def _packed_buffers(self) -> np.ndarray:
         return np.stack([self._model.buffers.pack(agent.buffers) for agent in self._agents])
 
-    def _pooled_buffers(self) -> list[Tensor]:
-        """Collective. Empty off rank 0."""
+    def _pooled_buffers(self, centroid: np.ndarray) -> list[Tensor]:
+        """Collective: the buffers that go with the centroid. Empty off rank 0."""
         if not self._agents[0].buffers:
             return []
         rows = self.site.world.gather_rows(self.site.agents, self._packed_buffers())
-        return [] if rows is None else self._model.buffers.pooled(rows, self.weights)
+        if rows is None:
+            return []
+        return self._model.fitted(centroid, self._model.buffers.pooled(rows, self.weights))

@@ -14,6 +14,7 @@ from torch.nn.modules.module import register_module_forward_pre_hook
 
 from dolmpi.comm.world import World
 from dolmpi.errors import InputError
+from dolmpi.torch.normalisation import pooled_statistics
 from dolmpi.torch.parameters import Parameters
 from dolmpi.torch.tensors import from_bytes, to_bytes
 
@@ -27,9 +28,10 @@ class Buffers:
         self._sides = {each: side for side, own in enumerate(parameters.sides) for each in own}
         self.player_of: dict[nn.Module, int] = {}  # the player whose pass updates each module
         self._own: dict[Slot, Tensor] = {}  # the user's tensors
-        for side, modules in enumerate(parameters.modules):
-            for module in modules:
-                self._register(module, side)
+        for side, members in enumerate(parameters.members):
+            for member in members:
+                if isinstance(member, nn.Module):
+                    self._register(member, side)
 
     @contextmanager
     def discovering(self) -> Iterator[None]:
@@ -63,6 +65,10 @@ class Buffers:
 
     def read(self) -> list[Tensor]:
         return [tensor.detach().clone() for tensor in self._own.values()]
+
+    def assigned(self) -> list[Tensor]:
+        """Inside `preserved`: the set as the modules now have it."""
+        return [module.get_buffer(name) for module, name in self._own]
 
     def write(self, values: Sequence[Tensor]) -> None:
         for tensor, value in zip(self._own.values(), values, strict=True):
@@ -104,24 +110,16 @@ class Buffers:
         return [from_bytes(*pair) for pair in zip(parts, self._own.values(), strict=False)]
 
     def pooled(self, rows: np.ndarray, weights: np.ndarray) -> list[Tensor]:
-        """The weighted mean of all agents' packed sets; of a counter, agent 0's. A running
-        variance also takes in the spread of the agents' running means."""
-        by_slot = zip(*map(self.unpack, rows), strict=True)
-        stacks = {slot: torch.stack(each) for slot, each in zip(self._own, by_slot, strict=True)}
-
-        def mean(stack: Tensor) -> Tensor:
-            return torch.tensordot(torch.tensor(weights, device=stack.device), stack.double(), 1)
-
-        values = []
-        for (module, name), stack in stacks.items():
-            value = stack[0]
-            if stack.is_floating_point():
-                value = torch.where((stack == value).all(0), value, mean(stack))
-            if name == "running_var" and (module, "running_mean") in stacks:
-                means = stacks[module, "running_mean"]
-                value = value + mean((means - means[0] - mean(means - means[0])) ** 2)
-            values.append(value.to(stack.dtype))
-        return values
+        """One set from all agents' packed ones. Running statistics are pooled. The rest are agent
+        0's, since a mean of unit vectors, masks or queues need not be one."""
+        by_module: dict[nn.Module, dict[str, Sequence[Tensor]]] = {}
+        for (module, name), *values in zip(self._own, *map(self.unpack, rows), strict=True):
+            by_module.setdefault(module, {})[name] = values
+        pooled = []
+        for module, own in by_module.items():
+            known = pooled_statistics(module, own, torch.tensor(weights))
+            pooled += [known.get(name, first).to(first) for name, (first, *_) in own.items()]
+        return pooled
 
     def _players_in(self, module: nn.Module) -> set[int]:
         return {self._sides[each] for each in module.parameters() if each in self._sides}

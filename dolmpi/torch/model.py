@@ -11,10 +11,13 @@ from torch import Tensor
 from dolmpi.comm.world import World
 from dolmpi.errors import InputError
 from dolmpi.torch.buffers import Buffers
+from dolmpi.torch.containers import copy_to
+from dolmpi.torch.normalisation import fit_spectral_norms, recompute_weights
 from dolmpi.torch.parameters import Parameters
 from dolmpi.torch.problem import Torch
 from dolmpi.torch.randomness import Randomness
-from dolmpi.torch.tensors import checksum, copy_to
+from dolmpi.torch.tensors import checksum
+from dolmpi.torch.workers import protected_workers
 
 LOSSES = "loss", "maximiser_loss"
 
@@ -33,7 +36,7 @@ class Model:
             torch.set_num_threads(self._problem.threads)  # too slow to undo at every step
         with self.parameters.preserved(), self.buffers.preserved(), self.randomness.preserved():
             try:
-                with torch.enable_grad():
+                with torch.enable_grad(), protected_workers():
                     yield
             except BaseException:
                 self.restore_threads()
@@ -53,9 +56,8 @@ class Model:
             )
         return value
 
-    def has_gradient(self, side: int, which: int, batch: Any) -> bool:
-        """Whether the loss, on this batch, has a gradient for the player."""
-        loss, own = self.loss(which, batch), self.parameters.sides[side]
+    def has_gradient(self, side: int, loss: Tensor) -> bool:
+        own = self.parameters.sides[side]
         found = torch.autograd.grad(loss, own, allow_unused=True) if loss.requires_grad else ()
         return any(gradient is not None for gradient in found)
 
@@ -78,15 +80,29 @@ class Model:
         layout = torch.tensor(list(repr(self._layout()).encode()))
         return checksum([layout, *self.buffers.frozen()])
 
+    def fitted(self, point: np.ndarray, buffers: Sequence[Tensor]) -> list[Tensor]:
+        """The buffers, with those that follow from the weights worked out for this point."""
+        with self.preserved():
+            self._assign(point, buffers)
+            self.randomness.seed("fitted")  # a parametrization may draw
+            fit_spectral_norms(self.buffers.player_of)
+            return self.buffers.assigned()
+
+    def write(self, point: np.ndarray, buffers: Sequence[Tensor]) -> None:
+        """Leave these values in the modules' own memory."""
+        self.parameters.write(point)
+        self.buffers.write(buffers)
+        recompute_weights(self.buffers.player_of)
+
     def metrics(self, point: np.ndarray, buffers: Sequence[Tensor]) -> dict[str, float]:
         """The user's own, with the modules at this point."""
         assert self._problem.metrics
         with self.preserved(), ExitStack() as modes:
-            self.parameters.assign(self.parameters.views(point))
-            self.buffers.assign(buffers)
+            self._assign(point, buffers)
             for module in self.buffers.player_of:
                 modes.callback(setattr, module, "training", module.training)
                 module.training = False
+            recompute_weights(self.buffers.player_of)
             self.randomness.seed("metrics")
             found = self._problem.metrics()
         try:
@@ -96,6 +112,11 @@ class Model:
         except (TypeError, ValueError, RuntimeError):
             pass
         raise InputError("metrics() must return a dict with one number for each name")
+
+    def _assign(self, point: np.ndarray, buffers: Sequence[Tensor]) -> None:
+        """Copies, which torch aligns alike in every process."""
+        self.parameters.assign([view.clone() for view in self.parameters.views(point)])
+        self.buffers.assign(buffers)
 
     def _layout(self) -> list[list[tuple[tuple[int, ...], str]]]:
         groups = *self.parameters.sides, self.buffers.frozen(), self.buffers.read()

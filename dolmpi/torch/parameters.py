@@ -29,9 +29,8 @@ class Parameters:
     """
 
     def __init__(self, players: tuple[Any, Any], may_pad: bool) -> None:
-        members = [list(_members(*pair)) for pair in zip(players, PLAYERS, strict=True)]
-        self.modules = [[each for each in own if isinstance(each, nn.Module)] for own in members]
-        self.sides = [_trainable(own) for own in members]
+        self.members = [list(_members(*pair)) for pair in zip(players, PLAYERS, strict=True)]
+        self.sides = [_trainable(own) for own in self.members]
         self.all = self.sides[0] + self.sides[1]
         _check(self.sides, has_maximiser=players[1] is not None)
         self.dtype, self.device = _DTYPES[self.all[0].dtype], self.all[0].device

@@ -18,7 +18,12 @@ class Torch(Problem):
     `maximiser_loss(batch)`, the maximiser lowers that instead. `loader(k)` returns agent k's
     DataLoader, and runs only on the rank that hosts that agent. `rows(k)` is the agent's share of
     the pooled data, if its loader does not tell. `metrics()` may return further numbers by name:
-    it runs on rank 0, while the modules hold the centroid and are in eval mode.
+    it runs on rank 0, while the modules hold the centroid and are in eval mode. A run's folder
+    gets each player's `state_dict`, as `minimiser.safetensors` and `maximiser.safetensors`.
+
+        model = nn.Linear(2, 1)
+        problem = dm.Torch(model, None, lambda batch: model(batch).square().mean(), loader)
+        dm.solve(problem, dm.OptimisticAdam(), dm.Network("ring", agents=4), steps=100)
     """
 
     kind = "torch"

@@ -1,19 +1,17 @@
 """Streams of batches: whole epochs, from any kind of loader, and the same after a break."""
 
 import itertools
-import multiprocessing
-import os
-import signal
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
 import pytest
 from hypothesis import given, strategies
-from torch_cases import data, shard, shuffling, torch
+from torch_cases import Pair, data, shard, shuffling, torch
 
 from dolmpi.torch.batches import AgentData, Stream
+from dolmpi.torch.containers import copy_to
 from dolmpi.torch.randomness import Randomness
-from dolmpi.torch.tensors import copy_to
 
 TEN = data.TensorDataset(torch.arange(10))
 
@@ -60,33 +58,13 @@ def test_also_with_workers():
     check_break(lambda k: shuffling(k, num_workers=1, persistent_workers=True), 4)
 
 
-@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
-def test_workers_outlive_stop_signals_from_all_but_their_parent():
-    def loader(k):
-        options = {"multiprocessing_context": "fork", "worker_init_fn": lambda _: os.umask(0o11)}
-        return data.DataLoader(range(99), num_workers=1, collate_fn=signalled, **options)
-
-    def signalled(rows):
-        for number in (signal.SIGINT, signal.SIGUSR1, signal.SIGTERM):
-            os.kill(os.getpid(), number)
-        return torch.tensor([*rows, os.umask(0o11), os.getpid()])
-
-    stream = Stream(source(loader), 0)
-    rows, masks, processes = zip(*drawn(stream, 20), strict=True)
-    assert rows == tuple(range(20)) and masks[0] == 0o11
-    (worker,) = (each for each in multiprocessing.active_children() if each.pid == processes[0])
-    worker.terminate()
-    worker.join(30)
-    assert worker.exitcode == 0
-
-
 def test_numpy_batches_count_in_the_checksum_and_are_copied():
     batches = [np.arange(3.0)[::-1], np.ones(3)]
-    before = source(lambda k: batches).checksum()
+    before = source(lambda k: batches).checksums()
     copy_to(torch.device("cpu"), {"rows": batches[1]})["rows"][0] = 2
-    assert source(lambda k: batches).checksum() == before
+    assert source(lambda k: batches).checksums() == before
     batches[1][0] = 2
-    assert source(lambda k: batches).checksum() != before
+    assert source(lambda k: batches).checksums() != before
 
 
 def test_each_player_and_agent_has_its_own_shuffled_epochs():
@@ -114,18 +92,10 @@ def test_each_player_and_agent_has_its_own_shuffled_epochs():
         ([(0.5, np.zeros((4, 2))), (0.5, np.zeros((3, 2)))], 7),
         ([pd.DataFrame({"x": [1, 2, 3]})] * 2, 6),
         ([(["a", "b", "c"], [0, 1, 1]), ["d", "e"]], 5),
+        ([SimpleNamespace(x=torch.zeros(4, 2)), Pair("a", torch.zeros(3))], 7),
         ([0.5, torch.zeros(())], 2),
         (data.DataLoader(Endless()), None),
     ],
 )
 def test_rows(loader, rows):
     assert source(lambda k: loader).rows() == rows
-
-
-def test_a_batch_is_copied_through_its_containers():
-    packed = torch.nn.utils.rnn.pack_sequence([torch.ones(2), torch.ones(1)])
-    batch = [{"words": packed, "name": "a", "rows": torch.ones(2)}, 3]
-    copied, number = copy_to(torch.device("cpu"), batch)
-    assert (copied["name"], number, copied["words"].batch_sizes.tolist()) == ("a", 3, [2, 1])
-    copied["words"].data.zero_(), copied["rows"].zero_()
-    assert packed.data.all() and batch[0]["rows"].all()

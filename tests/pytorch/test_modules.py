@@ -5,14 +5,10 @@ import random
 
 import numpy as np
 import pytest
-from torch_cases import contents, gan, nn, shard, solve, torch
+from torch_cases import alone, contents, gan, nn, shard, solve, torch
 
 import dolmpi as dm
 from dolmpi.torch.parameters import Parameters
-
-
-def alone(module, loss, loader=lambda k: [shard(k)], **options):
-    return dm.Torch(module, None, loss, loader, **options)
 
 
 def test_parameters_view_the_engines_buffers_and_then_own_their_memory():
