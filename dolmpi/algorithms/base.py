@@ -58,6 +58,11 @@ class Algorithm(Schedule):
                     raise InputError(f"{name} ignores {key}: its step never calls self.{means}")
         return following
 
+    @property
+    def is_steered(self) -> bool:
+        """Whether its controller judges the run, from divergence to the default test."""
+        return False
+
     def controller(self, controls: Controls) -> Controller:
         """Collective: what sets the step sizes as the run goes."""
         return FixedSchedule(self, controls.network)

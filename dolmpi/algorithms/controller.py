@@ -32,6 +32,8 @@ class Controls:
     costs: np.ndarray  # this rank's part of the network's totals
     steps: int  # the most that the run takes; a resume may change this and `tol`
     tol: float | None
+    is_fixed: bool  # the user asked for these steps and no accuracy: only divergence ends the run
+    may_give_up: bool  # whether slow progress may end it
 
     def gradients(self, points: np.ndarray, sampling: int = EXACT, key: int = 0) -> np.ndarray:
         """Each hosted agent's (grad x, grad y) at its row of `points`, billed as a call each."""

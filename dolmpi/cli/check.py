@@ -57,7 +57,7 @@ def _try_gradients(block: Block) -> None:
 
 
 def _facts(spec: Spec, block: Block, gap: float) -> Facts:
-    algorithm, steps = spec.algorithm, spec.settings.steps
+    algorithm, steps = spec.algorithm, spec.settings.most_steps
     first, last = (algorithm.step_sizes(at, at + 1, gap)[0] for at in (0, max(steps - 1, 0)))
     return {
         "problem": spec.problem.kind,
@@ -71,7 +71,9 @@ def _facts(spec: Spec, block: Block, gap: float) -> Facts:
         "mu_x": algorithm.mu_x,
         "mu_y": algorithm.mu_y,
         "schedule": algorithm.schedule,
-        "steps": steps,
+        "steps": spec.settings.steps,
+        "most_steps": steps,
+        "tol": spec.settings.tol,
         "first_step": first.tolist(),
         "last_step": last.tolist(),
         **_by_agent(spec, block),
@@ -102,9 +104,18 @@ def _lines(facts: Facts) -> list[str]:
         "unknowns": "{} in x, {} in y".format(*sizes),
         "spectral gap": f"{facts['spectral_gap']:.3g}",
         "objective": facts["objective"],
-        "steps": f"{facts['steps']:,}, with {' and '.join(ranges)}",
+        "steps": f"{_length(facts)}, with {' and '.join(ranges)}",
     }
     return ["", *(f"{name:14}{text}" for name, text in lines.items()), "", _agents(facts)]
+
+
+def _length(facts: Facts) -> str:
+    most, tol = facts["most_steps"], facts["tol"]
+    if tol is not None:
+        return f"until tol = {tol:g} is met, at most {most:,}"
+    if facts["steps"] is None:
+        return f"until the answer is right, at most {most:,}"
+    return f"{most:,}"
 
 
 def _agents(facts: Facts) -> str:

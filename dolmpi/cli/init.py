@@ -32,11 +32,10 @@ def run(args: argparse.Namespace) -> int:
     from dolmpi.data.agent_files import count_files
     from dolmpi.runtime.assembly import prepare
     from dolmpi.spec.file import changed, parse_assignments
-    from dolmpi.spec.spec import Settings, Spec
+    from dolmpi.spec.spec import Spec
 
     path = _spec_path(args.path, args.overwrite)
     table: dict[str, Any] = {
-        "steps": Settings.steps,
         "problem": _problem(args, path.parent),
         "network": {"graph": "ring"},
         "algorithm": {"kind": "dol"},

@@ -83,8 +83,10 @@ def _work(args: argparse.Namespace, world: World) -> "SweepResult":
 
 def _conclude(result: "SweepResult", as_json: bool, world: World) -> int:
     statuses = {trial.status for cell in result.cells for trial in cell.trials}
-    is_lost = statuses == {"diverged"} and result.status == "finished"
-    code = world.broadcast(EXIT_CODES["diverged" if is_lost else result.status])
+    status = str(result.status)
+    if status == "finished" and statuses and statuses <= {"diverged", "unconverged"}:
+        status = "unconverged" if "unconverged" in statuses else "diverged"
+    code = world.broadcast(EXIT_CODES[status])
     if world.rank == 0:
         from dolmpi.report.summary import main_metric
 
@@ -100,6 +102,8 @@ def _conclude(result: "SweepResult", as_json: bool, world: World) -> int:
 
 
 def _describe(result: "SweepResult", metric: str, ranking: list[dict], ranks: int) -> str:
+    from dolmpi.report.summary import unconverged
+
     assert result.folder
     done, lines = sum(row["trials"] for row in ranking), []
     if done:
@@ -112,6 +116,8 @@ def _describe(result: "SweepResult", metric: str, ranking: list[dict], ranks: in
         ]
         lines = ["", aligned(rows), *["..."] * (len(ranking) > _MOST_LISTED), ""]
     lines.append(f"{result.status}, with {done:,} of {len(ranking) * result.trials:,} trials done")
+    if missed := sum(map(unconverged, result.cells)):
+        lines[-1] += f"; {missed:,} unconverged"
     lines.append(f"saved in {result.folder}: see report.html and results.csv")
     if result.status == "interrupted":
         lines.append(f"to go on: the same command, or {resume_command(result.folder, ranks)}")

@@ -54,6 +54,8 @@ class Block:
     averaged = False  # whether to follow the time average as well
     residual = "stationarity"  # the metric that `tol` bounds
     evaluation_cost = 5.0  # of `evaluate`, in steps; 0 if `track` gives every metric
+    pause_cost = 5.0  # the part of that which is the pause itself, and takes no time to speak of
+    open_ended = True  # whether a run may go on until a test ends it
     notes: Sequence[str] = ()  # for the summary
 
     def __init__(

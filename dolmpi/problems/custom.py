@@ -45,7 +45,7 @@ class Custom(Problem):
 
 
 class CustomBlock(Block):
-    evaluation_cost = 25.0  # a pause takes this many of the quickest Python steps
+    evaluation_cost = pause_cost = 25.0  # a pause takes this many of the quickest Python steps
 
     def __init__(self, problem: Custom, site: Site) -> None:
         self._problem = problem
@@ -174,7 +174,7 @@ class CustomBlock(Block):
         counts, firsts = zip(*site.world.allgather((len(own), reasons)), strict=True)
         if not sum(counts):
             self.notes = ["gradients run compiled"]
-            self.evaluation_cost = _COMPILED_EVALUATION_COST
+            self.evaluation_cost = self.pause_cost = _COMPILED_EVALUATION_COST
             return
         some = f" for {sum(counts):,} of {site.agents:,} agents" * (sum(counts) < site.agents)
         self.notes = [f"gradients run in Python{some}: {next(filter(None, firsts))[0]}"]

@@ -90,8 +90,11 @@ def _facts(study: Study, spec: str) -> list[str]:
             facts.append(f"{done:,} of {planned:,} done")
         if diverged := sum(map(summary.diverged, cells)):
             facts.append(f"{diverged:,} diverged")
+        if missed := sum(map(summary.unconverged, cells)):
+            facts.append(f"{missed:,} unconverged")
     elif cells[0].trials:
         facts.append(counted(int(cells[0].trials[0].last("step")), "step"))
+        facts += [manifest["reason"]] if "reason" in manifest else []
     facts.append(counted(manifest.get("ranks", 1), "rank"))
     return [*facts, duration(manifest["seconds"])] if "seconds" in manifest else facts
 

@@ -23,6 +23,7 @@ MOST_SHOWN = 8
 _QUANTILES = np.array([0.1, 0.5, 0.9])
 _POINTS = 240
 _RESIDUALS = ("gap", "stationarity")  # what `tol` bounds
+_TESTED = ("converged", "unconverged")
 _BETTER_HIGH = {"auc", "accuracy", "acc", "f1", "precision", "recall", "r2", "reward", "return"}
 _SELF_EXPLAINING = ("algorithm", "network", "problem", "kind", "graph")
 _BETTER_LOW = {"loss", "error", "gap", "mse"}
@@ -47,7 +48,7 @@ def main_metric(cells: Sequence[Cell], wanted: str | None = None) -> str:
         if names and wanted not in names:
             raise unknown("metric", wanted, names)
         return wanted
-    if "gap" in names or any(trial.status == "converged" for c in cells for trial in c.trials):
+    if "gap" in names or any(t.status in _TESTED for c in cells for t in c.trials):
         names = [name for name in _RESIDUALS if name in names] + names
     return names[0] if names else ""
 
@@ -59,6 +60,10 @@ def is_better_high(metric: str) -> bool:
 
 def diverged(cell: Cell) -> int:
     return sum(trial.status == "diverged" for trial in cell.trials)
+
+
+def unconverged(cell: Cell) -> int:
+    return sum(trial.status == "unconverged" for trial in cell.trials)
 
 
 def final(cell: Cell, metric: str) -> list[float]:

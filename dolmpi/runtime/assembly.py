@@ -14,7 +14,7 @@ from dolmpi.errors import InputError
 from dolmpi.network import Network
 from dolmpi.problems.base import Block, Problem
 from dolmpi.problems.site import Site
-from dolmpi.runtime import monitor
+from dolmpi.runtime import spacing
 from dolmpi.runtime.recorder import Recorder
 from dolmpi.spec import identity
 from dolmpi.spec.spec import Spec
@@ -40,9 +40,13 @@ def prepare(spec: Spec, world: World, load: Loader | None = None) -> tuple[Spec,
     if world.size > 1:
         identity.refuse_disagreement(world, identity.dimensions(block))
     network = spec.algorithm.runs_on(network, block.sets)
-    algorithm = step_sizes.complete(spec.algorithm, block, network, settings.steps, settings.tol)
-    options = monitor.complete(spec.monitor, block, settings)
-    return dataclasses.replace(spec, algorithm=algorithm, monitor=options), block, network
+    planned = settings.fixed()
+    algorithm = step_sizes.complete(spec.algorithm, block, network, planned.most_steps, planned.tol)
+    if not block.open_ended or (settings.tol is None and not algorithm.is_steered):
+        settings = planned
+    monitor = spacing.complete(spec.monitor, block, settings)
+    completed = dataclasses.replace(spec, algorithm=algorithm, settings=settings, monitor=monitor)
+    return completed, block, network
 
 
 def build_program(

@@ -36,6 +36,7 @@ class Display:
     def __init__(self, run: Run, shown: bool) -> None:
         self._run, self._shown = run, shown
         self._bar: Any = None
+        self._total = run.spec.settings.steps if run.spec.settings.is_fixed else None
         self._began = time.monotonic()
         self._next_line = _FIRST_LINE_SECONDS
 
@@ -52,9 +53,9 @@ class Display:
 
             layout = "{percentage:3.0f}%|{bar}| {n_fmt}/{total_fmt} [{remaining} left{postfix}]"
             self._bar = tqdm(
-                total=run.spec.settings.steps,
+                total=self._total,
                 initial=run.steps,
-                bar_format=layout,
+                bar_format=layout if self._total else "step {n:,} [{elapsed}{postfix}]",
                 ncols=width - 1 if width else None,
                 nrows=24,
                 leave=False,
@@ -75,8 +76,8 @@ class Display:
             self._bar.update(step - self._bar.n)
         elif (elapsed := time.monotonic() - self._began) >= self._next_line:
             self._next_line = elapsed + min(elapsed, _LINE_SECONDS)
-            steps = self._run.spec.settings.steps
-            log.info(f"step {step:,} of {steps:,}: {_metrics(metrics)}")
+            of_total = f" of {self._total:,}" if self._total else ""
+            log.info(f"step {step:,}{of_total}: {_metrics(metrics)}")
 
 
 def describe(spec: Spec, ranks: int) -> list[str]:
@@ -93,15 +94,11 @@ def describe(spec: Spec, ranks: int) -> list[str]:
 
 
 def summary(result: Result, resumption: str | None = None) -> str:
-    """`resumption` is what to type to go on with the run, if it was interrupted."""
+    """`resumption` is what to type to go on with the run, as a command or a call."""
     seconds = result.seconds_per_step
     pace = f"{seconds * 1e6:,.1f} us" if seconds < 1e-3 else f"{seconds * 1e3:,.1f} ms"
     lines = [f"{result.status} after {result.steps:,} steps, {pace} a step"]
-    if result.status is Status.DIVERGED:
-        lines[0] += "; try smaller step sizes, or an optimistic algorithm"
-    if result.status is Status.FINISHED and result.tol is not None:
-        lines[0] += f", without reaching tol = {result.tol:g}"
-    lines += [result.reason] * bool(result.reason)
+    lines[0] += f": {result.reason}" * bool(result.reason)
     width = max(map(len, result.metrics))
     lines += [f"  {name:{width}}  {_number(name, value)}" for name, value in result.metrics.items()]
     if result.unsaved:
@@ -110,6 +107,11 @@ def summary(result: Result, resumption: str | None = None) -> str:
         lines.append(f"saved in {result.folder}")
     if resumption and (result.unsaved or result.status is Status.INTERRUPTED):
         lines.append(f"to go on: {resumption}")
+    elif resumption and result.status is Status.UNCONVERGED:
+        more = 10 * max(result.steps, 100)
+        is_call = resumption.endswith(")")
+        longer = f"{resumption[:-1]}, steps={more})" if is_call else f"{resumption} --steps {more}"
+        lines.append(f"to go on: {longer}")
     return "\n".join(lines)
 
 

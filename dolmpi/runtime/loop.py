@@ -78,9 +78,7 @@ def execute(
         is_shown, has_ended = outputs.verbose and is_root, saver is not None and saver.has_ended
         if is_shown and has_ended:
             hint = "a smaller tol" if run.status is Status.CONVERGED else "more steps"
-            log.warning(
-                f"{out} has {run.status}, so there is nothing to do; {hint} would extend it"
-            )
+            log.warning(f"{out} is {run.status}, so there is nothing to do; {hint} would extend it")
         if not run.status:
             with Display(run, is_shown) as display, run.stepping():
                 watch = _Watch(run, display, listener, outputs.callback)
@@ -120,7 +118,7 @@ class _Watch:
 
 def _iterate(run: Run, watch: _Watch, saver: Saver | None, by_record: bool) -> None:
     """Until the run ends or is told to stop. `by_record` has each record end a stretch."""
-    every, began = run.monitor.every, time.perf_counter() - run.seconds
+    spacing, began = run.monitor.spacing, time.perf_counter() - run.seconds
     while True:
         stops, is_due = run.world.broadcast((watch.update(), saver is not None and saver.update()))
         run.seconds = time.perf_counter() - began  # with the callback and the checkpoints
@@ -128,4 +126,4 @@ def _iterate(run: Run, watch: _Watch, saver: Saver | None, by_record: bool) -> N
             return
         if saver and is_due:
             saver.checkpoint()
-        run.advance(every - run.steps % every if by_record else math.inf)
+        run.advance(spacing.next_record(run.steps) - run.steps if by_record else math.inf)

@@ -1,71 +1,38 @@
 """Rank 0's view of a run: the centroid's metrics, and whether the run should end."""
 
-import dataclasses
 import math
-from itertools import count
 from typing import Any
 
 import numpy as np
 
 from dolmpi.comm.communicator import COSTS
 from dolmpi.engine.norms import squared_norms
-from dolmpi.errors import InputError
 from dolmpi.problems.base import Block
 from dolmpi.runtime.history import Columns, History
 from dolmpi.runtime.recorder import Records
-from dolmpi.runtime.result import Status
-from dolmpi.spec.spec import MonitorOptions, Settings
+from dolmpi.runtime.result import Ending, Status
+from dolmpi.runtime.spacing import Spacing
+from dolmpi.runtime.tolerance import Tolerance
+from dolmpi.spec.spec import Spec
 
-MOST_RECORDS = 10_000_000
-DIVERGED_GROWTH = 1e8  # of the iterates' norm, from where the run began
-
-
-def complete(options: MonitorOptions, block: Block, settings: Settings) -> MonitorOptions:
-    """The options with `every` filled in: sparser where records are large or would be many."""
-    steps, is_large = settings.steps, block.site.agents * block.start.shape[1] > 100_000
-    usual_rows = 2500 if settings.tol is None else 100_000  # with tol, `steps` is only a bound
-    least = max(100 if is_large else 10, steps / usual_rows)
-    round_numbers = (digit * 10**power for power in count() for digit in (1, 2, 5))
-    every = options.every or next(number for number in round_numbers if number >= least)
-    if not options.every and options.evaluate_every:
-        every = math.gcd(every, options.evaluate_every)
-    if steps // every > MOST_RECORDS:
-        raise InputError(f"the history would pass {MOST_RECORDS:,} rows; raise monitor.every")
-    if (options.evaluate_every or 0) % every:
-        raise InputError(f"monitor.evaluate_every must be a multiple of every, which is {every}")
-    return dataclasses.replace(options, every=every)
+DIVERGED_GROWTH = 1e8  # of the iterates' norm, from the start and the first step
+_DIVERGED = Ending(
+    Status.DIVERGED, "the iterates blew up; try smaller step sizes, or an optimistic algorithm"
+)
 
 
 class Monitor:
-    def __init__(self, block: Block, options: MonitorOptions, settings: Settings) -> None:
-        assert options.every
-        self._block, self._options, self._tol = block, options, settings.tol
-        self.every = options.every
+    def __init__(self, block: Block, spec: Spec) -> None:
+        self._block, self._settings = block, spec.settings
+        self._is_steered = spec.algorithm.is_steered
+        self.spacing = Spacing(block, spec.monitor, tests_tol=spec.settings.tol is not None)
         self.history = History()
         self.centroid = self.average = np.zeros(0)
-        self.scale = 1.0  # the iterates' largest norm in the first two records
+        self.scale = 0.0  # the iterates' larger norm, of that at the start and after one step
         self.evaluated_names: list[str] = []
-        self._check = 0
         self.checked_at = -1  # the step of the last check
 
-    def next_check(self, step: int) -> float:
-        """The first step after `step` at which all ranks pause, to evaluate or to test `tol`.
-
-        Pauses depend on nothing but the step. They thin out as the run goes on, so that they take
-        a small share of its time and a converged run stops soon after it might have.
-        """
-        cost, fixed = self._block.evaluation_cost, self._options.evaluate_every
-        if not cost and self._tol is None:
-            return math.inf
-        if fixed:
-            return (step // fixed + 1) * fixed
-        while self._check <= step:
-            growth = self._check if self._tol is None else self._check / 4
-            gap = max(self._check / 20, min(max(growth, 2 * cost), 20 * cost), 1)
-            self._check += math.ceil(gap / self.every) * self.every
-        return self._check
-
-    def take(self, records: Records, is_check: bool) -> Status | None:
+    def take(self, records: Records, is_check: bool) -> Ending | None:
         """Collective. Add the records to the history; at a check, evaluate the last of them.
 
         Only rank 0's verdict counts.
@@ -94,15 +61,24 @@ class Monitor:
         costs = dict(zip(COSTS, records.costs.T, strict=True))
         self.history.add({"step": records.steps, **rows, "consensus": records.consensus, **costs})
         if has_diverged:
-            return Status.DIVERGED
-        return self.convergence() if is_check else None
+            return _DIVERGED
+        return self.test_tol() if is_check else None
 
-    def convergence(self) -> Status | None:
+    def test_tol(self) -> Ending | None:
         """By the history's last row, which must be a check's."""
-        if self._tol is None or not self.history.parts:
+        settings, block = self._settings, self._block
+        if settings.tol is None or not self.history.parts:
             return None
-        residual = self.history.parts[-1][self._block.residual][-1]
-        return Status.CONVERGED if residual <= self._tol else None
+        size = max(self.scale, math.sqrt(squared_norms(self.centroid[None])[0]))
+        eps = float(np.finfo(block.start.dtype).eps)
+        return Tolerance(settings, block.residual, self.history, eps).judge(size)
+
+    def measure_scale(self, records: Records) -> np.ndarray:
+        """Gives each record's norm. Only rank 0's records hold anything."""
+        with np.errstate(all="ignore"):
+            norms = np.sqrt(squared_norms(records.centroids) + records.consensus)
+        self.scale = float(norms[(records.steps <= 1) & np.isfinite(norms)].max(initial=self.scale))
+        return norms
 
     def state(self) -> tuple[dict[str, Any], Columns]:
         """Its own values, and the history. Rank 0's count."""
@@ -120,11 +96,11 @@ class Monitor:
 
     def reopen(self, step: int) -> None:
         """Take out of a restored history what is there only because the run ended at `step`."""
-        self._check = 0
-        is_check = not step or self.next_check(step - 1) == step
+        is_check = not step or self.spacing.next_check(step - 1) == step
+        is_recorded = self.spacing.is_recorded(step)
         self.checked_at = step if is_check else -1
-        self.forget(step if step % self.every else step + 1)
-        if self.history.parts and not is_check and not step % self.every:
+        self.forget(step + is_recorded)
+        if self.history.parts and not is_check and is_recorded:
             columns = self.history.columns()
             for name in self.evaluated_names:
                 columns[name][-1] = np.nan
@@ -138,14 +114,11 @@ class Monitor:
             self.history.replace({name: values[:kept] for name, values in columns.items()})
 
     def _until_divergence(self, records: Records) -> tuple[Records, bool]:
-        with np.errstate(all="ignore"):
-            norms = np.sqrt(squared_norms(records.centroids) + records.consensus)
-        is_early = (records.steps <= self.every) & np.isfinite(norms)
-        beyond = np.flatnonzero(
-            ~(norms <= DIVERGED_GROWTH * norms[is_early].max(initial=self.scale))
-        )
-        is_early &= records.steps % self.every == 0  # where a run happened to stop leaves no trace
-        self.scale = float(norms[is_early].max(initial=self.scale))
+        is_beyond = ~(self.measure_scale(records) <= DIVERGED_GROWTH * max(self.scale, 1))
+        if self._is_steered:  # its controller may overshoot and go back, while it has steps left
+            is_beyond = records.steps == self._settings.most_steps
+            is_beyond &= ~np.isfinite(records.consensus)
+        beyond = np.flatnonzero(is_beyond)
         if not len(beyond):
             return records, False
         return Records(*(column[: beyond[0] + 1] for column in records)), True

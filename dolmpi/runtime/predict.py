@@ -10,6 +10,7 @@ import numpy as np
 
 from dolmpi.data.encoding import Encoding
 from dolmpi.errors import InputError
+from dolmpi.log import log
 from dolmpi.runtime.result import Result, Status
 from dolmpi.store.manifest import run_manifest
 from dolmpi.store.names import MODEL, SOLUTION
@@ -69,6 +70,8 @@ def _read(folder: Path) -> tuple[dict[str, Any], np.ndarray]:
         raise InputError(f"the run in {folder} diverged, so it has no model to predict with")
     if not (folder / SOLUTION).exists():
         raise InputError(f"the run in {folder} has not ended: it has no {SOLUTION} yet")
+    if status == Status.UNCONVERGED:
+        log.warning(f"the run in {folder} is unconverged, so its model may be far from the best")
     if "output" not in model:
         raise InputError(f"{folder} has no model to predict with: its problem is not on a table")
     try:

@@ -12,6 +12,7 @@ from dolmpi.problems.base import Block
 from dolmpi.problems.site import SLAB_ENTRIES
 
 _MOST_RECORDS = 512
+_EACH_STEP = np.ones(1, np.int64)
 
 
 class Records(NamedTuple):
@@ -33,8 +34,9 @@ class _Buffer(NamedTuple):
 class Recorder:
     """Ranks write records as they step, without waiting for each other, and hand them in later."""
 
-    def __init__(self, block: Block, every: int, clock: np.ndarray, costs: np.ndarray) -> None:
-        self._site, self._every, self._clock, self._costs = block.site, every, clock, costs
+    def __init__(self, block: Block, clock: np.ndarray, costs: np.ndarray) -> None:
+        self._site, self._clock, self._costs = block.site, clock, costs
+        self.every = np.ones(1, np.int64)  # steps between records
         (hosted, width), views = block.start.shape, 1 + block.averaged
         # Several records make one slab, so that sums do not depend on how many there are.
         room = SLAB_ENTRIES // (block.site.agents * views * width)
@@ -50,7 +52,7 @@ class Recorder:
 
     def observe(self, points: np.ndarray) -> list[Op]:
         """The ops that follow each step."""
-        timing = self._clock, self._every
+        timing = self._clock, self.every
         record = Call(_record, self._buffer, points, self.total, self._costs, *timing)
         return [Call(_accumulate, self.total, points), record] if self.total.size else [record]
 
@@ -59,7 +61,7 @@ class Recorder:
         _, facts, filled = self._buffer
         if filled[0] and facts[filled[0] - 1, 0] == self._clock[0]:
             filled[0] -= 1
-        Call(_record, self._buffer, points, self.total, self._costs, self._clock, 1)()
+        Call(_record, self._buffer, points, self.total, self._costs, self._clock, _EACH_STEP)()
 
     def state(self) -> dict[str, np.ndarray]:
         return {"total": self.total} if self.total.size else {}
@@ -99,10 +101,10 @@ def _record(
     total: np.ndarray,
     costs: np.ndarray,
     clock: np.ndarray,
-    every: int,
+    every: np.ndarray,
 ) -> None:
     step, slot = clock[0], buffer.filled[0]
-    if step % every:
+    if step % every[0]:
         return
     for row in range(len(points)):
         kept = buffer.points[row, slot]

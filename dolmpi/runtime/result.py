@@ -11,14 +11,19 @@ from dolmpi.algorithms import Algorithm
 
 
 class Status(enum.StrEnum):
-    CONVERGED = "converged"  # reached tol
-    FINISHED = "finished"  # ran every step
-    UNCONVERGED = "unconverged"  # missed the accuracy that was asked for
+    CONVERGED = "converged"  # met tol or the default test, and the agents agree
+    FINISHED = "finished"  # did the work that was fixed
+    UNCONVERGED = "unconverged"  # missed the accuracy that was asked for, or implied
     DIVERGED = "diverged"
     INTERRUPTED = "interrupted"
 
     def __repr__(self) -> str:
         return repr(self.value)
+
+
+class Ending(NamedTuple):
+    status: Status
+    reason: str = ""  # what was seen, and what to try
 
 
 class Progress(NamedTuple):
@@ -47,7 +52,7 @@ class Result:
     hosted: range = field(repr=False)  # this rank's agents
     iterates: np.ndarray = field(repr=False)  # their (x, y), one row each
     folder: Path | None = None
-    reason: str = field(default="", repr=False)  # for the status, where the run has seen one
+    reason: str = field(default="", repr=False)  # why it stopped, and what to try
     tol: float | None = field(default=None, repr=False)
     signal: int = field(default=0, repr=False)  # the number of a stop signal that came
     unsaved: str | None = field(default=None, repr=False)  # why the folder lacks this result

@@ -42,7 +42,8 @@ def resume(
     """Continue the run in `folder` from its last good checkpoint, on any number of ranks.
 
     A problem or an algorithm that only Python can make, such as a `Custom`, is passed again.
-    `steps` is the new total, and `changes` may say where data has moved: {"problem.data": path}.
+    `steps` is the new total, or the new budget of a run that has no `steps`. `changes` may say
+    where data has moved: {"problem.data": path}.
     """
     named = {"steps": steps, "tol": tol, "checkpoint.every_seconds": checkpoint_seconds}
     changes = {**(changes or {}), **{key: new for key, new in named.items() if new is not None}}
@@ -74,7 +75,10 @@ def carry_on(
             folder = RunFolder(path, overwrite=True, cleanup=cleanup)
             _check_resumable(path, [name for name, given in objects.items() if given is None])
             texts = {key: _absolute(value) for key, value in changes.items()}
-            table = changed(read_spec(path / SPEC), texts)
+            table = read_spec(path / SPEC)
+            if "steps" in texts and "steps" not in table:  # the run keeps its test
+                texts["budget"] = texts.pop("steps")
+            table = changed(table, texts)
             resumed = Resumption(folder, table if changes else None)
             table = with_arrays(table, path)
         table = world.broadcast(table)

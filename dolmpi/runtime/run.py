@@ -18,7 +18,7 @@ from dolmpi.errors import InputError
 from dolmpi.runtime.assembly import Loader, build_program, prepare
 from dolmpi.runtime.monitor import Monitor
 from dolmpi.runtime.recorder import Recorder
-from dolmpi.runtime.result import Result, Status
+from dolmpi.runtime.result import Ending, Result, Status
 from dolmpi.spec.spec import Spec
 from dolmpi.store.checkpoint import State
 from dolmpi.supervision.stalls import stepping
@@ -26,6 +26,9 @@ from dolmpi.wording import listed
 
 _STRETCH_SECONDS = 0.1
 _STATUSES = {"solved": Status.CONVERGED, "diverged": Status.DIVERGED}  # else unconverged
+_OUT_OF_STEPS = Ending(
+    Status.UNCONVERGED, "the budget ran out before the answer was right; more steps may get there"
+)
 
 
 class Run:
@@ -47,10 +50,11 @@ class Run:
         self._clock = clock = np.zeros(1, np.int64)
         self.communicator = Communicator(world, network, block.start, clock, settings.seed, cleanup)
         costs = self.communicator.costs
-        self.monitor = Monitor(block, spec.monitor, settings)
-        self.recorder = Recorder(block, self.monitor.every, clock, costs)
+        self.monitor = Monitor(block, spec)
+        self.recorder = Recorder(block, clock, costs)
         self.program = build_program(spec, block, self.communicator, self.recorder, clock)
-        controls = Controls(block, network, self.program, costs, settings.steps, settings.tol)
+        limits = settings.most_steps, settings.tol, settings.is_fixed, settings.may_give_up
+        controls = Controls(block, network, self.program, costs, *limits)
         self.controller = spec.algorithm.controller(controls)
         self.status: Status | None = None
         self.reason = ""  # for the status
@@ -92,15 +96,15 @@ class Run:
         self.status, self.reason, self._before_result = None, "", None
         self.recorder.record_now(self.program.points())
         self.monitor.locate(self.recorder.hand_in())
-        is_last = self.steps == self.spec.settings.steps
+        is_last = self.steps == self.spec.settings.most_steps
         if self.ended_at(state):
             self.status, self.reason = Status(common["status"]), common["reason"]
         elif is_last and common["status"]:  # only `tol` has changed
-            self._agree(*self._judge(self.monitor.convergence()))
+            self._agree(self._judge(self.monitor.test_tol()))
         else:
             self.monitor.reopen(self.steps)
             if is_last:
-                self._agree(*self._judge(self._evaluate_once()))
+                self._agree(self._judge(self._evaluate_once()))
 
     def result(self) -> Result:
         """The result so far, whose status is `interrupted` if the run has not ended."""
@@ -148,7 +152,7 @@ class Run:
     def begin(self) -> None:
         """Record and evaluate the start."""
         verdict = self.controller.pause(0) if self.controller.next_pause(-1) == 0 else None
-        self._agree(*self._judge(self._evaluate(), verdict))
+        self._agree(self._judge(self._evaluate(), verdict))
 
     def advance(self, most: float = math.inf) -> None:
         """Take one stretch of up to `most` steps, and monitor them."""
@@ -157,19 +161,24 @@ class Run:
         if self._before_result:
             monitor.restore(*self._before_result)
             self._before_result = None
-        last = self.spec.settings.steps
-        check = min(monitor.next_check(first), last)
-        buffer_full = (first // monitor.every + recorder.capacity) * monitor.every
-        stop = int(min(first + min(most, self.stretch, LONGEST_STRETCH), buffer_full, check))
+        last = self.spec.settings.most_steps
+        check = min(monitor.spacing.next_check(first), last)
+        every, until = monitor.spacing.every(first)
+        recorder.every[0], buffer_full = every, (first // every + recorder.capacity) * every
+        longest = min(most, self.stretch, LONGEST_STRETCH) if first else 1
+        stop = int(min(first + longest, until, buffer_full, check))
         verdict = self._run_until(stop)
-        if (verdict or self.steps == last) and self.steps % monitor.every:
+        if (verdict or self.steps == last) and self.steps % every:
             recorder.record_now(self.program.points())
+        if not first and not len(recorder):
+            recorder.record_now(self.program.points())
+            monitor.measure_scale(recorder.hand_in())
         is_check = bool(verdict) or self.steps == check
         seen = monitor.take(recorder.hand_in(), is_check) if len(recorder) else None
         elapsed = max(time.perf_counter() - began, 1e-9)
         stretch = int(_STRETCH_SECONDS * (self.steps - first) / elapsed)
         self.stretch = min(max(stretch, 1), 32 * self.stretch)
-        self._agree(*self._judge(seen, verdict))
+        self._agree(self._judge(seen, verdict))
         self.seconds += elapsed
         if len(self.timeline) > 2 and self.seconds < 1.02 * self.timeline[-2][1]:
             self.timeline.pop()
@@ -190,7 +199,7 @@ class Run:
             "step": self.steps,
             "status": self.status,
             "reason": self.reason,
-            "steps": self.spec.settings.steps,
+            "steps": self.spec.settings.most_steps,
             "tol": self.spec.settings.tol,
             "seconds": self.seconds,
             "timeline": self.timeline,
@@ -203,7 +212,7 @@ class Run:
     def ended_at(self, state: State) -> bool:
         """Whether that state is an end, which this run's `steps` and `tol` do not put off."""
         saved, settings = state.common, self.spec.settings
-        is_final = saved["status"] == Status.CONVERGED or saved["steps"] == settings.steps
+        is_final = saved["status"] == Status.CONVERGED or saved["steps"] == settings.most_steps
         return saved["status"] is not None and saved["tol"] == settings.tol and is_final
 
     def _run_until(self, stop: int) -> Verdict | None:
@@ -213,37 +222,39 @@ class Run:
             program.run(controller.step_sizes(step, int(min(pause, stop))))
             if pause <= stop:
                 verdict = controller.pause(program.steps)
-                if pause % self.monitor.every == 0:
+                if self.monitor.spacing.is_recorded(program.steps):
                     self.recorder.record_now(program.points())
         return verdict
 
-    def _evaluate(self) -> Status | None:
+    def _evaluate(self) -> Ending | None:
         self.recorder.record_now(self.program.points())
         return self.monitor.take(self.recorder.hand_in(), is_check=True)
 
-    def _evaluate_once(self) -> Status | None:
+    def _evaluate_once(self) -> Ending | None:
         """End the history with a full row for the present step, unless it has one."""
         if self.monitor.checked_at == self.steps:
-            return self.monitor.convergence()
+            return self.monitor.test_tol()
         self.monitor.forget(self.steps)
         return self._evaluate()
 
-    def _judge(self, seen: Status | None, verdict: Verdict | None = None) -> tuple[Any, str]:
-        """The status and its reason, from what the monitor has `seen` and the controller says."""
-        if seen:
-            return seen, ""
-        if verdict:
-            return _STATUSES.get(verdict.outcome, Status.UNCONVERGED), verdict.reason
-        return Status.FINISHED if self.steps == self.spec.settings.steps else None, ""
+    def _judge(self, seen: Ending | None, verdict: Verdict | None = None) -> Ending | None:
+        """From what the monitor has `seen` and what the controller says."""
+        settings = self.spec.settings
+        if verdict and not (seen and seen.status in _STATUSES.values()):
+            return Ending(_STATUSES.get(verdict.outcome, Status.UNCONVERGED), verdict.reason)
+        if seen or self.steps < settings.most_steps:
+            return seen
+        return Ending(Status.FINISHED) if settings.is_fixed else _OUT_OF_STEPS
 
-    def _agree(self, status: Status | None, reason: str) -> None:
+    def _agree(self, ending: Ending | None) -> None:
         """Only rank 0 sees the records, and its clock sets the pace."""
         program = self.program
+        status, reason = ending or (None, "")
         orders = status, reason, self.stretch, program.quickest_plan()
         self.status, self.reason, self.stretch, program.plan = self.world.broadcast(orders)
 
     def _restore_program(self, step: int, saved: dict[str, np.ndarray]) -> None:
-        if step > (most := self.spec.settings.steps):
+        if step > (most := self.spec.settings.most_steps):
             raise InputError(f"steps is {most:,}, but the run has already taken {step:,}")
         before, now = (
             {(name, rows.shape) for name, rows in own.items()}

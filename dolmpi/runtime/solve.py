@@ -30,7 +30,8 @@ def solve(
     algorithm: Algorithm | None = None,
     network: Any = None,
     *,
-    steps: int = Settings.steps,
+    steps: int | None = None,
+    budget: int | None = None,
     seed: int = Settings.seed,
     objective: Literal["pooled", "perron"] = Settings.objective,
     tol: float | None = None,
@@ -45,6 +46,9 @@ def solve(
 ) -> Result:
     """Run the algorithm on the problem over the network. Under a launcher, every rank calls it.
 
+    With neither `steps` nor a step size, the run goes on until its answer is right, within
+    `budget` steps. The result's `status` and `reason` say how it ended.
+
     The algorithm defaults to DOL with chosen step sizes, and the network to a ring with an agent
     a rank. `callback(progress)` runs on rank 0 at each record, and stops the run by returning
     True. `out` is the run folder, and `comm` an mpi4py communicator other than the world.
@@ -52,7 +56,7 @@ def solve(
     Ctrl-C, TERM and USR1 stop the run and save it, and then reach the script.
     """
     with join(comm) as world:
-        settings = Settings(steps=steps, seed=seed, objective=objective, tol=tol)
+        settings = Settings(steps=steps, budget=budget, seed=seed, objective=objective, tol=tol)
         monitor = MonitorOptions(every=every, evaluate_every=evaluate_every)
         checkpoint = CheckpointOptions(every_seconds=checkpoint_seconds)
         parts = _parts("solve", problem, algorithm, network, world)
@@ -68,7 +72,8 @@ def start(
     algorithm: Algorithm | None = None,
     network: Any = None,
     *,
-    steps: int = Settings.steps,
+    steps: int | None = None,
+    budget: int | None = None,
     seed: int = Settings.seed,
     objective: Literal["pooled", "perron"] = Settings.objective,
     tol: float | None = None,
@@ -89,7 +94,7 @@ def start(
             assert run.result().steps == 100
     """
     with join(comm) as world, ExitStack() as cleanup:
-        settings = Settings(steps=steps, seed=seed, objective=objective, tol=tol)
+        settings = Settings(steps=steps, budget=budget, seed=seed, objective=objective, tol=tol)
         monitor = MonitorOptions(every=every, evaluate_every=evaluate_every)
         spec = Spec(*_parts("start", problem, algorithm, network, world), settings, monitor)
         started = Run(spec, world, cleanup)

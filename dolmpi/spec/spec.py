@@ -18,10 +18,17 @@ from dolmpi.spec.identity import flattened, refuse_disagreement
 from dolmpi.spec.kinds import instance, kind_of
 from dolmpi.wording import listed
 
+FIXED_STEPS, BUDGET = 3000, 1_000_000  # without `steps`: where nothing else ends a run; and at most
+
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Settings(Options):
-    steps: int = option(3000, "how many steps to take, at most", at_least=0, at_most=10**12)
+    steps: int | None = option(
+        None, "how many to take; else until the answer is right", at_least=0, at_most=10**12
+    )
+    budget: int | None = option(
+        None, f"without steps, the most to take; else {BUDGET:,}", at_least=0, at_most=10**12
+    )
     seed: int = option(0, "determines every sample and split", at_least=0)
     objective: Literal["pooled", "perron"] = option(
         "pooled", "weigh agents by their share of the data, or by the network's Perron vector"
@@ -30,10 +37,35 @@ class Settings(Options):
         None, "stop once stationarity, or a game's gap, is this small", above=0
     )
 
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.steps is not None and self.budget is not None:
+            raise InputError("steps and budget both limit the run; give one of them")
+
+    @property
+    def most_steps(self) -> int:
+        return next(most for most in (self.steps, self.budget, BUDGET) if most is not None)
+
+    @property
+    def is_fixed(self) -> bool:
+        """Whether the work is asked for, and no accuracy."""
+        return self.steps is not None and self.tol is None
+
+    @property
+    def may_give_up(self) -> bool:
+        """Whether slow progress may end the run. Steps that the user has granted are all used."""
+        return self.steps is None and self.budget is None
+
+    def fixed(self) -> "Settings":
+        """For a run that has no test to end it."""
+        if self.steps is not None:
+            return self
+        return dataclasses.replace(self, steps=min(FIXED_STEPS, self.most_steps), budget=None)
+
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class MonitorOptions(Options):
-    every: int | None = option(None, "steps between records; 10, or more if large", at_least=1)
+    every: int | None = option(None, "steps between records; else by the run's size", at_least=1)
     evaluate_every: int | None = option(
         None, "steps between metrics that need a pass over the data; else by their cost", at_least=1
     )
@@ -141,7 +173,7 @@ def _sections(table: Table) -> dict[str, Table]:
             raise unknown("spec key", key, [*top, *SECTIONS, *nested])
     sections = {name: table.get(name, {}) for name in SECTIONS}
     for name, section in sections.items():
-        for key in {"steps", "tol", "objective"} & set(section):
+        for key in {"steps", "budget", "tol", "objective"} & set(section):
             if not names_users_code(section):
                 raise InputError(f"{key} belongs at the top of the spec, not in [{name}]")
     return sections

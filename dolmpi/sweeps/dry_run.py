@@ -72,14 +72,14 @@ def _try(cell: Cell, cache: TableCache) -> DryRun:
         return run.program.points().reshape(1, -1).astype(float)
 
     with closing(TrialRun(cell, 0, cache)) as trial:
-        run, settings = trial.run, cell.spec.settings
+        run, settings = trial.run, trial.run.spec.settings
         start = run.state()
         (reading,) = probe(first_steps)
         for name in set(run.monitor.history.latest) & {*OWN_COLUMNS, *cell.labels}:
             raise InputError(f"a sweep's tables have their own column {name!r}; rename that metric")
         facts = identity.fixed_facts(cell.spec, run.block) | identity.flattened(settings.to_table())
         facts["the data"] = _checksum(list(run.block.fingerprints()))
-    records = run.spec.settings.steps // run.monitor.every + 1
+    records = run.monitor.spacing.records(settings.fixed().most_steps)
     return DryRun(cell, facts, reading, records, list(run.block.notes))
 
 

@@ -51,6 +51,8 @@ class _Agent:
 
 
 class TorchBlock(Block):
+    open_ended = False
+
     def __init__(self, problem: Torch, site: Site) -> None:
         self._problem, self._model = problem, Model(problem, site.seed)
         model, parameters = self._model, self._model.parameters

@@ -67,11 +67,6 @@ def test_a_callback_sees_each_record_and_can_stop_the_run():
     assert result.history["mse"][-1] < 1 <= result.history["mse"][-2]
 
 
-def test_the_summary_says_that_tol_was_missed(capsys):
-    assert dm.solve(dm.Bilinear(), dm.DOL(0.1), RING, steps=10, tol=1e-9).status == "finished"
-    assert "without reaching tol = 1e-09" in capsys.readouterr().err
-
-
 @pytest.mark.parametrize(("steps", "every"), [(25_000, 10), (25_001, 20), (200_000, 100)])
 def test_a_long_run_records_less_often(steps, every):
     result = dm.solve(dm.Bilinear(size=1), dm.DOL(0.1), steps=steps, verbose=False)

@@ -39,7 +39,7 @@ def test_the_files_hold_each_single_run_exactly(game):
     common = {"seed": 7, "tol": 0.05, "steps": 205}
     result = dm.sweep(game, grid, trials=2, changes=common, out="out")
     results, histories = read("out/results.csv"), read("out/histories.csv")
-    assert set(results.status) == {"converged", "diverged", "finished"}
+    assert set(results.status) == {"converged", "diverged", "unconverged"}
     assert list(results.seed) == [7, 8] * 6
     for row in results.to_dict("records"):
         changes = common | {key: row[key] for key in (*grid, "seed")}
