@@ -30,8 +30,8 @@ def read_libsvm(source: Source) -> Table:
     head = _uncommented(first_lines(source))
     source.require_room_for_cells()
     text = source.text()
-    if ":" in head[0].split()[0]:  # rows to predict may come without labels
-        text = re.sub(r"(?m)^(?=[ \t]*\d+:)", "nan ", text)
+    if ":" in head[0].split()[0]:  # without labels, a row of zeros is a blank line
+        text = re.sub(r"(?m)^(?=[ \t]*(\d+:|\n))", "nan ", text.rstrip())
 
     def parse(lines: str) -> tuple[Any, ...]:
         stream = io.BytesIO(lines.encode())

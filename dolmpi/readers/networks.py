@@ -15,7 +15,7 @@ import numpy as np
 
 from dolmpi.errors import InputError
 from dolmpi.memory import require_memory
-from dolmpi.readers.arrays import NPY, read_one_array
+from dolmpi.readers.arrays import NPY, ZIP, read_one_array
 from dolmpi.readers.cells import tidy
 from dolmpi.readers.matrix_market import is_matrix_market, read_matrix_market
 from dolmpi.readers.network_text import read_rows, simple_graph
@@ -43,7 +43,7 @@ def read_network(path: Path | str, directed: bool = False) -> Any:
 def _parse(source: Source, directed: bool) -> Any:
     if source.size > MAX_BYTES:
         raise InputError(f"{source} is too large for a network: the limit is 256 MiB")
-    if source.start.startswith(NPY):
+    if source.start.startswith((NPY, ZIP)):
         weights = read_one_array(source)
         with _reading(source, "a matrix of weights"):
             return weights.astype(np.float64, casting="same_kind")

@@ -44,7 +44,7 @@ def read(path: Path, parse: Callable[[Source], T], notes: list[str] | None = Non
             result = parse(source)  # UTF-8 is read in place, in one pass
         except UnicodeError:
             result = parse(_as_utf8(source))
-    except _DAMAGE as error:
+    except (*_DAMAGE, NotImplementedError) as error:  # zipfile lacks some compressions
         reason = getattr(error, "strerror", None) or error
         raise InputError(f"cannot read {path}: {reason}") from None
     except MemoryError as error:
@@ -70,7 +70,10 @@ def _as_utf8(source: Source) -> Source:
     with source.open() as file:
         match = from_bytes(file.read(), cp_isolation=_ENCODINGS, threshold=float("inf")).best()
     if match is None:
-        raise InputError(f"{source} is not UTF-8, UTF-16 or Windows-1252 text; save it as UTF-8")
+        raise InputError(
+            f"{source} is not UTF-8, UTF-16 or Windows-1252 text, nor in a binary format that "
+            "is read here; save it as UTF-8 text"
+        )
     return replace(source, content=str(match).encode())
 
 

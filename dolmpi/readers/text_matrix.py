@@ -89,10 +89,15 @@ def read_matrix(source: Source, may_hold_pairs: bool = False) -> Matrix:
         if name_at is not None:
             names.append(row[name_at])
     titles = [cell for cell in header if cell]
-    if not titles and _may_number_the_columns(first, head[-1].cells, len(values)):
+    if not titles and _may_number_the_columns(first, head[-1].cells, len(values), skip):
         raise InputError(
             f"{source}, line {head[start].line} could be column numbers or entries; "
-            "remove a header, or write a first entry as 0.0"
+            "remove a header, or write its first entry as a decimal, such as 0.0"
+        )
+    if titles and not names and _may_number([_cell(r, used[0]) for r in head[start:]], len(used)):
+        raise InputError(
+            f"{source}: column {titles[0]!r} could be row numbers or entries; "
+            "remove that column or its name, or write its first entry as a decimal, such as 1.0"
         )
     fits = len(titles) == len(used) or (len(titles) == len(used) + 1 and name_at is not None)
     if not fits and separator is not None and len(titles) > len(used) > 1:
@@ -112,13 +117,17 @@ def _matrix_outline(
     """Which record the numbers start on, the columns' names, and the column of row names."""
     if not any(is_number(cell) for _, cells in head for cell in cells):
         raise InputError(f"{source} holds no matrix of numbers" if head else f"{source} is empty")
-    _, heading, _, body = find_layout(head, separator)
-    header = heading.cells if heading else []
-    if heading and any(map(is_number, header)):  # a mistyped row, or numbers that name columns
-        header, body = [], head[head.index(heading) :]
-    while not any(map(is_value, filter(None, body[0].cells))):  # the name of pandas' index
-        body = body[1:]
-    start = len(head) - len(body)
+    layout = find_layout(head, separator)
+    start = len(head) - len(layout.body)
+    if layout.header and any(map(is_number, cells := layout.header.cells)):
+        is_title = not is_value(cells[0]) and len(cells) < len(head[-1].cells)
+        start = start if is_title else head.index(layout.header)  # a mistyped row, or numbering
+    while start + 1 < len(head) and not any(map(is_value, filter(None, head[start].cells))):
+        start += 1
+    body, above = head[start:], [cells for _, cells in head[:start]]
+    if len(above) > 1 and len(above[-1]) == 1 < len(above[-2]) == len(body[0].cells):
+        above.pop()  # the name of pandas' index
+    header = above[-1] if above else []
     left = next(at for at in range(len(body[0].cells)) if any(_cell(r, at) for r in body))
     corner, *side = (_cell(record, left) for record in body)
     top = [cell for cell in body[0].cells[left + 1 :] if cell]
@@ -130,7 +139,7 @@ def _matrix_outline(
         if (named_rows and not corner) or (counted and not named_rows and not is_gap):
             return start + 1, top, left  # numbers that name the columns, as pandas writes
     named = sum(not is_value(cell) for cell in (corner, *side)) * 2 > len(body)
-    spare = len(top) > 1 and len(header) == len(body[0].cells) and not header[left]
+    spare = len(top) > 1 and len(header) == len(body[0].cells) and _is_corner(header[left])
     return start, header, left if named or (spare and any(header[left + 1 : left + 2])) else None
 
 
@@ -151,10 +160,27 @@ def _could_be_pairs(cells: Iterable[str]) -> bool:
     return 0 < right <= left + 1
 
 
-def _may_number_the_columns(first: list[str], last: list[str], rows: int) -> bool:
-    """As pandas writes with index=False. In a tiny matrix, 0 1 2 is more often a row."""
-    is_odd = len(first) > 3 or rows == len(first) + 1 or all("." in cell for cell in last)
-    return min(rows, len(first)) > 1 and is_odd and first == list(map(str, range(len(first))))
+def _is_corner(heading: str) -> bool:
+    """Whether it is blank, or names both players, as in `Row \\ Column`."""
+    return not heading or "\\" in heading
+
+
+def _may_number_the_columns(first: list[str], last: list[str], rows: int, skip: int) -> bool:
+    """As pandas writes with index=False. Without row names, 1 2 3 is more often a row."""
+    if skip:
+        return _may_number(first[skip:], rows)
+    is_odd = _may_number(first, rows) or (all("." in cell for cell in last) and _counts(first))
+    return rows > 1 and first[0] == "0" and is_odd
+
+
+def _may_number(cells: list[str], across: int) -> bool:
+    """Whether the cells count up, and are too many for chance or leave a square matrix."""
+    return across > 1 and _counts(cells) and (len(cells) > 3 or across == len(cells) + 1)
+
+
+def _counts(cells: list[str]) -> bool:
+    numbers = list(map(str, range(len(cells) + 1)))
+    return len(cells) > 1 and cells in (numbers[:-1], numbers[1:])
 
 
 def _is_monotone(cells: list[str]) -> bool:

@@ -157,6 +157,11 @@ def test_a_model_of_a_matrix_announces_what_it_cannot_use(encoded):
     assert "left out 1 value" in encoded("1:2 9:1\n", training)[1]
 
 
+def test_an_unlabelled_libsvm_row_of_zeros_is_a_row(encoded):
+    features, _ = encoded("1:2\n\n2:3\n\n", "1 1:2 2:1\n0 1:4 2:5\n")
+    assert features.tolist() == [[2, 0], [0, 0], [0, 3]]
+
+
 def test_a_test_files_gaps_are_in_the_runs_notes_on_every_rank(tmp_path, on_ranks):
     (tmp_path / "train.csv").write_text(TRAINING)
     (tmp_path / "test.csv").write_text(TRAINING.replace("30", "3O0"))

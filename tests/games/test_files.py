@@ -68,6 +68,8 @@ def test_other_public_games_are_refused(public_data, command, name, cause):
         ("2.5  -1 0\n\n-3    4 1", (None, None)),
         (",left,middle,right\nup,2.5,-1,0\ndown,-3,4,1\n", NAMES),
         ("\ufeffMy game;;;\r\n;left;middle;right\r\nup;2,5;-1;0\r\ndown;-3;4;1\r\n", NAMES),
+        ("Row \\ Column,left,middle,right\n1,2.5,-1,0\n2,-3,4,1", (["1", "2"], NAMES[1])),
+        ("Date,2024\n\nup,2.5,-1,0\ndown,-3,4,1", (NAMES[0], None)),
         ("left\tmiddle\tright\n2.5\t-1\t0\n-3\t4\t1\n", (None, NAMES[1])),
         (NFG + "{ 2 3 } 5/2 -3/2 -3 4 -1 2 4 -3 0 1 1 0", (None, None)),
         (
@@ -128,6 +130,8 @@ def test_array_files_give_the_same_game(tmp_path):
         ("", "empty"),
         ("0,1,2\n0,-1,1\n1,0,-1\n-1,1,0\n", "column numbers or entries"),
         ("0,1,2\n0.5,1.0,2.0\n1.5,0.0,1.0\n", "column numbers or entries"),
+        ("move,1,2\nup,5,0\ndown,0,7\n", "column numbers or entries"),
+        ("move,left,right\n1,5,0\n2,0,7\n", "'move' could be row numbers or entries"),
         (",a,b,Total\nx,1,2,3\ny,3,0,3\n", "column of totals"),
         (",a,b\nx,1,2\ny,3,0\nTotal,4,2\n", "totals"),
         (NFG + "{ 2 2 } 1 -1 2 -2", "expected 8 payoffs"),
