@@ -94,7 +94,9 @@ def _with_blanks_as_missing(source: Source, notes: list[str]) -> Source:
     """In a single column, a spreadsheet writes an empty cell as a blank line."""
     text = re.sub(r'(?m)^""$', "NA", source.text().strip())
     marked, blanks = re.subn(r"(?m)^[ \t]*$", "NA", text)
-    if blanks and 2 * blanks != text.count("\n"):  # else the file is double-spaced
+    if blanks and 2 * blanks == text.count("\n"):
+        notes.append(f"left out the blank lines of {source}, as every second line is one")
+    elif blanks:
         text = marked
         notes.append(f"read {counted(blanks, 'blank line')} in {source} as missing values")
     return replace(source, content=text.encode() + b"\n")

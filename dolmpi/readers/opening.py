@@ -79,6 +79,8 @@ def _as_utf8(source: Source) -> Source:
 
 def _drained(path: Path) -> bytes:
     """All that a pipe gives, since it can be read only once."""
+    if path.is_char_device():
+        raise InputError(f"{path} is a device, not a file")
     with path.open("rb") as file:
         return _read_within_memory(file, path, lambda: 1.0)
 

@@ -18,6 +18,21 @@ import pytest
 
 ROWS = b"1,0\n2,1\n" * (1 << 17)  # a mebibyte
 MARKET = "%%MatrixMarket matrix coordinate real general\n"
+NEEDS = {
+    "gzip read_table": r"expands to about (1[89]|2[01])\.\d GB, and would need [34]\d.* GB",
+    "bzip2 read_game": r"expands to about (1[89]|2[01])\.\d GB",
+    "xz read_network": r"expands to about (1[89]|2[01])\.\d GB",
+    "rows.gz read_table": r"expands to about (1[89]|2[01])\.\d GB, and would need 1\d\d GB",
+    "claim.mtx read_game": "400,000,000 entries, and would need 16 GB",
+    "claim.mtx read_network": "400,000,000 entries, and would need 16 GB",
+    "big.npz read_table": "would need 20 GB",
+    "big.xlsx read_game": "would need 40 GB",
+    "claim.npy read_game": "18.6 GiB",
+    "tall.npz read_table": "4,000,000,000 rows",
+    "stray.xlsx read_table": "79,000,000 cells",
+    "nulls.parquet read_table": "30,000,000 cells .* would need 480 MB",
+    "parts read_table": "30,000,000 cells",
+}
 CAPPED = """
 import json, resource, sys
 from pathlib import Path
@@ -30,12 +45,12 @@ from dolmpi.readers.networks import read_network
 in_use = int(Path("/proc/self/statm").read_text().split()[5]) * resource.getpagesize()
 resource.setrlimit(resource.RLIMIT_DATA, (in_use + 300_000_000,) * 2)
 messages = {}
-for path in Path(sys.argv[1]).iterdir():
-    for read in (read_table, read_game, read_network):
-        try:
-            read(path)
-        except InputError as error:
-            messages[f"{path.name} {read.__name__}"] = str(error)
+for case in sys.argv[2:]:
+    name, reader = case.split()
+    try:
+        globals()[reader](Path(sys.argv[1], name))
+    except InputError as error:
+        messages[case] = str(error)
 print(json.dumps(messages))
 """
 
@@ -70,28 +85,13 @@ def messages(tmp_path_factory):
     (folder / "parts").mkdir()
     pq.write_table(pa.table({"x": pa.nulls(30_000_000, pa.int8())}), folder / "nulls.parquet")
     (folder / "parts" / "0.parquet").write_bytes((folder / "nulls.parquet").read_bytes())
-    done = subprocess.run([sys.executable, "-c", CAPPED, folder], capture_output=True, timeout=120)
+    done = subprocess.run(
+        [sys.executable, "-c", CAPPED, folder, *NEEDS], capture_output=True, timeout=120
+    )
     assert done.returncode == 0, done.stderr.decode()
     return json.loads(done.stdout)
 
 
-@pytest.mark.parametrize(
-    ("case", "need"),
-    [
-        ("gzip read_table", r"expands to about (1[89]|2[01])\.\d GB, and would need [34]\d.* GB"),
-        ("bzip2 read_game", r"expands to about (1[89]|2[01])\.\d GB"),
-        ("xz read_network", r"expands to about (1[89]|2[01])\.\d GB"),
-        ("rows.gz read_table", r"expands to about (1[89]|2[01])\.\d GB, and would need 1\d\d GB"),
-        ("claim.mtx read_game", "400,000,000 entries, and would need 16 GB"),
-        ("claim.mtx read_network", "400,000,000 entries, and would need 16 GB"),
-        ("big.npz read_table", "would need 20 GB"),
-        ("big.xlsx read_game", "would need 40 GB"),
-        ("claim.npy read_game", "18.6 GiB"),
-        ("tall.npz read_table", "4,000,000,000 rows"),
-        ("stray.xlsx read_table", "79,000,000 cells"),
-        ("nulls.parquet read_table", "30,000,000 cells .* would need 480 MB"),
-        ("parts read_table", "30,000,000 cells"),
-    ],
-)
-def test_what_cannot_fit_is_refused_with_what_it_needs(messages, case, need):
-    assert re.search(need + r".*ulimit -d", messages[case]), messages[case]
+@pytest.mark.parametrize("case", NEEDS)
+def test_what_cannot_fit_is_refused_with_what_it_needs(messages, case):
+    assert re.search(NEEDS[case] + r".*ulimit -d", messages[case]), messages[case]

@@ -176,6 +176,7 @@ def test_bad_files_are_refused_by_name(saved, text, cause):
         ([[1j]], "real numbers"),
         ([[]], "at least one row"),
         (np.zeros((2, 2, 2)), r"shape \(2, 2, 2\)"),
+        ("/dev/zero", "is a device"),
         ("absent.csv", "cannot read absent.csv"),
     ],
 )
