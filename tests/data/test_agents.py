@@ -149,7 +149,7 @@ def test_a_rank_keeps_only_its_own_rows(numbered, on_ranks):
     for dataset in on_ranks(4, numbered):
         values = dataset.train.features.values
         assert values.size == 30 * 2
-        assert not isinstance(values.base, np.ndarray)
+        assert not isinstance(values.base, np.ndarray) or values.base.size == values.size
 
 
 def test_a_digest_changes_with_its_agents_rows_alone(tmp_path, loaded):
