@@ -27,17 +27,18 @@ class _Limit(NamedTuple):
     is_shared: bool  # among the ranks on the node
 
 
-def require_memory(size: int, what: str, *, on_every_rank: bool = False) -> None:
+def require_memory(size: int, what: str, *, on_every_rank: bool = False, ranks: int = 1) -> None:
     """Raise an InputError unless this process can allocate `size` more bytes.
 
     Args:
         size: the bytes needed.
         what: the subject of the message, which goes on with "would need 8 GB of memory".
         on_every_rank: whether each of the launcher's ranks on this node needs as much.
+        ranks: how many need as much, before they are launched.
 
     >>> require_memory(8 * 1000 * 1000, "a 1,000 x 1,000 matrix")
     """
-    ranks = _ranks_on_node() if on_every_rank else 1
+    ranks = _ranks_on_node() if on_every_rank else ranks
     for limit in sorted(_limits(), key=lambda limit: limit.size):
         copies = ranks if limit.is_shared else 1
         if copies * (int(size) + limit.used) <= limit.size:
@@ -54,6 +55,18 @@ def memory_limit() -> str:
     """The tightest limit, as a clause."""
     limit = min(_limits(), key=lambda limit: limit.size)
     return f"{limit.name} {_amount(limit.size)}"
+
+
+def out_of_memory(error: MemoryError) -> str:
+    """What to say, after a subject, of an allocation that has failed."""
+    detail = f" ({error})" if str(error) else ""
+    return f"ran out of memory{detail}; {memory_limit()}"
+
+
+def per_node(counts: str) -> list[int]:
+    """Each node's count, from SLURM's "4(x2),3"."""
+    groups = re.findall(r"(\d+)(?:\(x(\d+)\))?", counts)
+    return [int(count) for count, nodes in groups for _ in range(int(nodes or 1))]
 
 
 def _limits() -> Iterator[_Limit]:
@@ -98,9 +111,7 @@ def _cgroup_limits(process: Path, root: Path) -> list[int]:
 def _ranks_on_node() -> int:
     if ranks := max(map(_number, _LOCAL_RANKS)):
         return ranks
-    # srun lists every node's count, as in "4(x2),3".
-    groups = re.findall(r"(\d+)(?:\(x(\d+)\))?", os.environ.get("SLURM_STEP_TASKS_PER_NODE", ""))
-    counts = [int(count) for count, nodes in groups for _ in range(int(nodes or 1))]
+    counts = per_node(os.environ.get("SLURM_STEP_TASKS_PER_NODE", ""))
     return dict(enumerate(counts)).get(_number("SLURM_NODEID"), 1)
 
 

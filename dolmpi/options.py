@@ -14,6 +14,9 @@ from typing import Any, Literal, Self
 from dolmpi.errors import InputError, unknown
 from dolmpi.wording import listed
 
+MOST_DIGITS = 300  # of a whole number, so that a float can hold it
+
+_MOST_COUNT = 2**63 - 1
 _LIMITS = {
     "above": lambda value, limit: value > limit,
     "at_least": lambda value, limit: value >= limit,
@@ -45,6 +48,8 @@ class Options:
     def __post_init__(self) -> None:
         for field in dataclasses.fields(self):
             hint, value = _hints(type(self))[field.name], getattr(self, field.name)
+            if Any not in _members(hint):  # which may be a large array
+                check_digits(value, field.name)
             try:
                 value = _convert(value, hint)
             except TypeError:
@@ -52,7 +57,10 @@ class Options:
                 if typing.get_origin(choices) is Literal and isinstance(value, str):
                     raise unknown(field.name, value, typing.get_args(choices)) from None
                 raise InputError(f"{field.name} must be {_describe(hint)}, not {value!r}") from None
-            for word, limit in field.metadata.get("limits", {}).items():
+            limits = field.metadata.get("limits", {})
+            if type(value) is int and field.name != "seed":  # a seed is hashed
+                limits = {"at_most": _MOST_COUNT} | limits
+            for word, limit in limits.items():
                 if isinstance(value, int | float) and not _LIMITS[word](value, limit):
                     bound = f"{word.replace('_', ' ')} {limit:,}"
                     raise InputError(f"{field.name} must be {bound}, not {value}")
@@ -86,6 +94,17 @@ class Options:
         """The fields that are set, as a section of a spec, with absolute paths."""
         values = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
         return {key: _plain(value) for key, value in values.items() if value is not None}
+
+
+def check_digits(value: Any, name: str) -> None:
+    """Refuse a whole number that is too long to compute with, in lists and tables as well."""
+    if isinstance(value, dict):
+        check_digits(list(value.values()), name)
+    elif isinstance(value, list | tuple):
+        for item in value:
+            check_digits(item, name)
+    elif isinstance(value, int) and abs(value) >= 10**MOST_DIGITS:
+        raise InputError(f"{name} has a number of more than {MOST_DIGITS} digits")
 
 
 _hints: Callable[[Any], dict[str, Any]] = cache(typing.get_type_hints)

@@ -11,6 +11,7 @@ from dolmpi.network.links import Graph, check_size, from_networkx
 from dolmpi.network.spectrum import cut_off
 
 _DRAWS = 100
+_NETWORKX_LINK_BYTES = 170
 
 
 class Shape(NamedTuple):
@@ -60,7 +61,7 @@ def _random(shape: Shape) -> list[Graph]:
 
     agents = shape.agents
     chance = shape.probability or min(2 * math.log(agents + 1) / agents, 1)
-    check_size(agents, chance * agents**2)
+    check_size(agents, chance * agents**2, _NETWORKX_LINK_BYTES)
     return _connected_draw(
         lambda seed: nx.fast_gnp_random_graph(agents, chance, seed), shape.seed, "probability"
     )
@@ -71,7 +72,7 @@ def _geometric(shape: Shape) -> list[Graph]:
 
     agents = shape.agents
     radius = shape.radius or math.sqrt(2 * math.log(agents + 1) / (math.pi * agents))
-    check_size(agents, min(math.pi * radius**2, 1) * agents**2)
+    check_size(agents, min(math.pi * radius**2, 1) * agents**2, _NETWORKX_LINK_BYTES)
     return _connected_draw(
         lambda seed: nx.random_geometric_graph(agents, radius, seed=seed), shape.seed, "radius"
     )

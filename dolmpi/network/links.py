@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dolmpi.errors import InputError
+from dolmpi.memory import require_memory
 
 MOST_AGENTS = 2_000_000
 MOST_LINKS = 50_000_000
@@ -59,12 +60,15 @@ class Weights(NamedTuple):
         return csr_array((self.values, (self.speakers, self.listeners)), (self.agents,) * 2)
 
 
-def check_size(agents: int, links: float) -> None:
+def check_size(agents: int, links: float, link_bytes: int = 80) -> None:
+    """`link_bytes` is what a link takes while the network is built."""
     if agents > MOST_AGENTS or links > MOST_LINKS:
         raise InputError(
             f"a network of {agents:,} agents and about {links:,.0f} links is too large: "
             f"the limits are {MOST_AGENTS:,} agents and {MOST_LINKS:,} links"
         )
+    what = f"a network of {agents:,} agents and about {links:,.0f} links"
+    require_memory(int(link_bytes * (agents + links)), what, on_every_rank=True)
 
 
 def weigh(graph: Graph, rule: str) -> Weights:
@@ -99,7 +103,7 @@ def from_matrix(matrix: Any) -> Weights:
 
     try:
         matrix = matrix if issparse(matrix) else np.asarray(matrix, float)
-    except (TypeError, ValueError):
+    except (TypeError, ValueError, OverflowError):
         raise InputError("a network is a name, a file, a networkx graph or a matrix") from None
     if matrix.ndim != 2 or matrix.shape[0] != matrix.shape[1] or not matrix.shape[0]:
         raise InputError(f"the combination matrix A must be square, not of shape {matrix.shape}")

@@ -11,11 +11,15 @@ from dolmpi.engine.jit.calls import Call, Op
 from dolmpi.engine.machine import EXACT, Query
 from dolmpi.engine.norms import squared_norms
 from dolmpi.errors import InputError
+from dolmpi.memory import require_memory
 from dolmpi.options import Options, option
 from dolmpi.problems.site import Site
 from dolmpi.sets import ConstraintSet, as_set
+from dolmpi.wording import counted
 
 MOST_NUMBERS = 1_000_000_000  # in one rank's iterates
+# What the leanest algorithm holds, the start included. The engine counts its own buffers exactly.
+LEAST_COPIES, _CENTROID_COPIES = 6, 3
 
 Sets = tuple[ConstraintSet | None, ConstraintSet | None]
 
@@ -69,7 +73,7 @@ class Block:
     ) -> None:
         """x0[j] and y0[j] start hosted agent j. `rows` counts every agent's data, and `sets`
         hold unless the user gives others."""
-        check_block_size(x0.size + y0.size)
+        check_block_size(site, x0[0].size + y0[0].size, x0.itemsize, LEAST_COPIES - 1)
         self.site, self.weights = site, site.weights(rows)
         self.sets: Sets = problem.x_set or sets[0], problem.y_set or sets[1]
         self.shapes, self.size_x = (x0.shape[1:], y0.shape[1:]), x0[0].size
@@ -173,11 +177,18 @@ def as_array(value: Any, name: str) -> np.ndarray:
     return array
 
 
-def check_block_size(numbers: int) -> None:
-    if numbers > MOST_NUMBERS:
+def check_block_size(site: Site, width: int, itemsize: int = 8, copies: int = LEAST_COPIES) -> None:
+    """Refuse iterates of `width` numbers an agent, if a run's copies of them could not fit."""
+    agents = len(site.hosted)
+    require_memory(
+        (copies * agents + _CENTROID_COPIES) * width * itemsize,
+        f"{counted(agents, 'agent')} with {width:,} unknowns{' each' * (agents > 1)}",
+        on_every_rank=site.world.size > 1,
+    )
+    if agents * width > MOST_NUMBERS:
         raise InputError(
-            f"a rank's agents would hold {numbers:,} numbers, and the limit is {MOST_NUMBERS:,}; "
-            "use more ranks"
+            f"a rank's agents would hold {agents * width:,} numbers, and the limit is "
+            f"{MOST_NUMBERS:,}; use more ranks"
         )
 
 

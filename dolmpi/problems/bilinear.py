@@ -138,7 +138,7 @@ class BilinearBlock(Block):
             raise InputError(f"size is {problem.size}, but the matrices have shape {sizes}")
         if stacked is not None and len(stacked) not in (1, site.agents):
             raise InputError(f"there are {len(stacked)} matrices for {site.agents} agents")
-        check_block_size(len(site.hosted) * sum(sizes))
+        check_block_size(site, sum(sizes))
         x0, y0 = (_starts(problem, side, sizes[side], site) for side in (0, 1))
         super().__init__(problem, site, x0, y0)
 

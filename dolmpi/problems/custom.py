@@ -181,7 +181,7 @@ class CustomBlock(Block):
 
     def _starts(self, name: str, site: Site) -> np.ndarray:
         common = as_array(getattr(self._problem, name), name)
-        check_block_size(common.size * len(self._locals))
+        check_block_size(site, common.size, common.itemsize)
         starts = np.repeat(common[None], len(self._locals), axis=0)
         for row, (agent, local) in enumerate(zip(site.hosted, self._locals, strict=True)):
             if getattr(local, name) is not None:

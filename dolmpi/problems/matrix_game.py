@@ -14,10 +14,12 @@ from dolmpi.engine.jit import compiled
 from dolmpi.engine.machine import EXACT, Query, sample_key
 from dolmpi.engine.norms import squared_norm
 from dolmpi.errors import InputError, blaming
+from dolmpi.memory import require_memory
 from dolmpi.options import option
 from dolmpi.problems.base import Block, Problem, as_array
 from dolmpi.problems.site import Site
 from dolmpi.sets import Simplex
+from dolmpi.wording import counted
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,7 +55,14 @@ class MatrixGame(Problem):
             sources = hosted_paths(Path(self.payoffs), site.world, site.agents)
         else:
             sources = [listed[agent] if len(listed) else self.payoffs for agent in site.hosted]
-        return [_matrix(source, agent) for source, agent in zip(sources, site.hosted, strict=True)]
+        pairs = zip(sources, site.hosted, strict=True)
+        first = _matrix(*next(pairs))
+        require_memory(
+            (2 * len(sources) - 1) * first.nbytes,  # as read, and as one array
+            f"the payoffs of {counted(len(sources), 'agent')}",
+            on_every_rank=site.world.size > 1,
+        )
+        return [first, *(_matrix(*pair) for pair in pairs)]
 
     def _listed(self) -> Any:
         """The payoffs by agent, if that is how they are given."""

@@ -83,7 +83,7 @@ class NonconvexPLBlock(Block):
 
     def __init__(self, problem: NonconvexPL, site: Site) -> None:
         shape = len(site.hosted), problem.size
-        check_block_size(2 * math.prod(shape))
+        check_block_size(site, 2 * problem.size)
         super().__init__(problem, site, np.full(shape, problem.x0), np.full(shape, problem.y0))
         tilts, key = np.empty_like(self.start), root_key(problem.instance, _TILT_STREAM)
         _draw_tilts(tilts, problem.heterogeneity, key, site.hosted.start)

@@ -93,7 +93,7 @@ class PerSampleLogisticBlock(TabularBlock):
     def __init__(self, problem: PerSampleLogistic, site: Site) -> None:
         dataset = load(problem, site.world, site.agents, site.seed, target="binary")
         self.intercept, self.rows = problem.intercept, int(dataset.counts.sum())
-        check_block_size(self.rows * len(site.hosted))
+        check_block_size(site, self.rows, copies=10)
         x0 = np.zeros(dataset.train.features.width + problem.intercept)
         y0 = np.full(self.rows, 1 / self.rows)
         super().__init__(problem, site, dataset, x0, y0, (None, _SIMPLEX))

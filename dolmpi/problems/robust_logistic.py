@@ -129,7 +129,7 @@ class RobustLogisticBlock(TabularBlock):
         )
         sizes = dataset.group_counts if self.column else dataset.counts
         self.names = dataset.group_names or [f"agent {agent}" for agent in range(site.agents)]
-        check_block_size(len(sizes) * len(site.hosted))
+        check_block_size(site, len(sizes), copies=18)  # most of them for the groups' metrics
         self.intercept, width = problem.intercept, dataset.train.features.width
         x0, y0 = np.zeros(width + problem.intercept), np.ones(len(sizes))
         # An entropic y lets a group's weight sink so far that it returns too late, again and again.

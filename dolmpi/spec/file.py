@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from dolmpi.errors import InputError
+from dolmpi.options import MOST_DIGITS, check_digits
 from dolmpi.readers.opening import read_text
 
 Table = dict[str, Any]
@@ -18,7 +19,7 @@ _BARE_TEXT = re.compile(r"^[\w.\t ]+=[\t \[]*(?!(true|false|inf|nan)\b)([^\W\d]|
 def read_spec(path: Path) -> Table:
     text = read_text(path)
     try:
-        return _lower_keys(tomllib.loads(text))
+        return _lower_keys(_parse(text, str(path)))
     except tomllib.TOMLDecodeError as error:
         hint = " (text needs quotes)" if _BARE_TEXT.search(text) else ""
         hint = " (the file has a non-breaking space, U+00A0)" if "\xa0" in text else hint
@@ -33,7 +34,7 @@ def parse_assignments(assignments: Iterable[str]) -> Table:
         if not (key and equals):
             raise InputError(f"expected KEY=VALUE, such as algorithm.mu_x=0.02, not {assignment!r}")
         try:
-            changes[key] = tomllib.loads(f"value = {text}")["value"]
+            changes[key] = _parse(f"value = {text}", key)["value"]
         except tomllib.TOMLDecodeError:
             changes[key] = text
     return changes
@@ -56,6 +57,19 @@ def changed(table: Table, changes: Mapping[str, Any]) -> Table:
 def names_users_code(section: Mapping[str, Any]) -> bool:
     """Whether its kind is `FILE.py:NAME`. Its keys are then the user's, in their letter case."""
     return ":" in str(section.get("kind"))
+
+
+def _parse(text: str, name: str) -> Table:
+    try:
+        table = tomllib.loads(text)
+    except tomllib.TOMLDecodeError:
+        raise
+    except ValueError:  # Python converts only some thousands of digits
+        raise InputError(f"{name} has a number of more than {MOST_DIGITS} digits") from None
+    except RecursionError:
+        raise InputError(f"{name} has lists or tables nested too deeply") from None
+    check_digits(table, name)
+    return table
 
 
 def _lower_keys(table: Table) -> Table:
