@@ -33,6 +33,8 @@ def blaming(agent: int) -> Iterator[None]:
         yield
     except InputError as error:
         raise InputError(f"agent {agent}: {error}") from None
-    except (Exception, SystemExit) as error:
+    except SystemExit as error:  # its code would pass for the run's own
+        raise RuntimeError(f"agent {agent}'s code called sys.exit({error.code!r})") from error
+    except Exception as error:
         error.add_note(f"raised by agent {agent}")
         raise

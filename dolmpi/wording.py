@@ -2,7 +2,6 @@
 
 import sys
 from collections.abc import Iterable
-from contextlib import suppress
 
 
 def listed(items: Iterable[object], most: int = 8) -> str:
@@ -25,8 +24,3 @@ def encodable(text: str) -> str:
     """With escapes for what standard output cannot show."""
     encoding = sys.stdout.encoding or "utf-8"
     return text.encode(encoding, "backslashreplace").decode(encoding)
-
-
-def warn(message: str) -> None:
-    with suppress(OSError):  # the log may be on the disk that is full
-        print(f"dolmpi: {message}", file=sys.stderr, flush=True)

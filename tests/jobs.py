@@ -16,7 +16,7 @@ import pytest
 from launching import TIMEOUT
 
 from dolmpi.cli.main import main
-from dolmpi.supervision.launcher import launch_environment
+from dolmpi.supervision.launcher import find_launcher, launch_environment
 
 
 class Job:
@@ -27,7 +27,8 @@ class Job:
         self._mark = f"DOLMPI_TEST_JOB={token}".encode()
         self._logs = tempfile.TemporaryFile("a+"), tempfile.TemporaryFile("a+")  # noqa: SIM115
         self._litter = tempfile.TemporaryDirectory(ignore_cleanup_errors=True)
-        places = "TMPDIR", "OMPI_MCA_btl_sm_backing_directory"  # a killed Open MPI leaves files
+        places = ["TMPDIR"]  # a killed Open MPI leaves files, which only -n removes
+        places += ["OMPI_MCA_btl_sm_backing_directory"] * (str(command[0]) == find_launcher())
         litter = dict.fromkeys(places, self._litter.name)
         self.process = subprocess.Popen(
             [str(word) for word in command],

@@ -13,23 +13,23 @@ from dolmpi.comm.world import World
 from dolmpi.errors import InputError
 from dolmpi.supervision.environment import launched_size
 from dolmpi.supervision.joining import join
-from dolmpi.supervision.launcher import find_launcher, launch_environment
+from dolmpi.supervision.launcher import find_launcher, is_one_machine, launch_environment
 from dolmpi.supervision.library import Library, find_library
 from dolmpi.supervision.slurm import srun_for
 from dolmpi.wording import listed
 
 FAILED = 1
 _SECONDS = 180  # the first exchange compiles its kernels
-_EXCHANGED = "exchange  works"
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.epilog = "To test another launcher, start this under it: srun -n 2 dolmpi doctor"
+    parser.add_argument("--expect-ranks", type=int, help=argparse.SUPPRESS)
 
 
 def run(args: argparse.Namespace) -> int:
-    if launched_size() not in (None, 1):
-        return _exchange()
+    if args.expect_ranks or launched_size() not in (None, 1):
+        return _exchange(args.expect_ranks)
     _show("dolmpi", f"{version('dolmpi')}, Python {platform.python_version()} ({sys.executable})")
     _show("cache", _cache_folder())
     try:
@@ -77,8 +77,9 @@ def _show_launcher(launcher: str, library: Library) -> bool:
 
 
 def _try_two_ranks(launcher: str) -> bool:
-    done = _bounded([launcher, "-n", "2", sys.executable, "-P", "-m", "dolmpi", "doctor"])
-    works = done.returncode == 0 and done.stdout.count(_EXCHANGED) == 1
+    doctor = [sys.executable, "-P", "-m", "dolmpi", "doctor", "--expect-ranks=2"]
+    done = _bounded([launcher, "-n", "2", *doctor])
+    works = done.returncode == 0
     if not works:
         _show("exchange", f"failed, with exit code {done.returncode}:")
     print(done.stdout if works else done.stdout + done.stderr, end="")
@@ -87,7 +88,7 @@ def _try_two_ranks(launcher: str) -> bool:
 
 def _bounded(command: list[str]) -> subprocess.CompletedProcess[str]:
     """Ends a launcher that hangs with TERM, on which it ends its ranks."""
-    pipe, env = subprocess.PIPE, launch_environment()
+    pipe, env = subprocess.PIPE, launch_environment(is_one_machine())
     with subprocess.Popen(
         command, stdin=subprocess.DEVNULL, stdout=pipe, stderr=pipe, env=env, text=True
     ) as process:
@@ -99,9 +100,13 @@ def _bounded(command: list[str]) -> subprocess.CompletedProcess[str]:
     return subprocess.CompletedProcess(command, process.returncode, out, err)
 
 
-def _exchange() -> int:
+def _exchange(ranks: int | None) -> int:
     """A few steps over a ring of the ranks, which must give the bits that one process gives."""
     with join() as world:
+        if ranks not in (None, world.size):
+            raise InputError(
+                f"{world.size} of {ranks} ranks joined; the launcher does not suit MPI"
+            )
         import dolmpi as dm
 
         ring = dm.Network("ring", agents=world.size)
@@ -112,7 +117,7 @@ def _exchange() -> int:
         agree = all(world.allgather((spread.iterates == alone.iterates[spread.hosted]).all()))
         hosts = listed(dict.fromkeys(world.gather(platform.node())))
         if world.rank == 0 and agree:
-            print(f"{_EXCHANGED}: {world.size} ranks on {hosts} give one process's answer")
+            _show("exchange", f"works: {world.size} ranks on {hosts} give one process's answer")
         elif world.rank == 0:
             _show("exchange", f"wrong: {world.size} ranks on {hosts} differ from one process")
     return 0 if agree else FAILED

@@ -5,13 +5,16 @@ import atexit
 import gc
 import importlib
 import os
+import signal
 import sys
 from typing import NoReturn
 
-from dolmpi.cli import input_warnings
+from dolmpi.cli import input_warnings, streams
 from dolmpi.errors import InputError, unknown
+from dolmpi.log import log
+from dolmpi.memory import out_of_memory
 from dolmpi.supervision.environment import launched_rank, launched_size, one_thread
-from dolmpi.supervision.failure import BAD_INPUT
+from dolmpi.supervision.failure import BAD_INPUT, CRASHED, Stopped
 from dolmpi.supervision.joining import join
 
 COMMANDS = {
@@ -42,14 +45,27 @@ def main() -> NoReturn:
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)
     input_warnings.show_plainly()
+    streams.guard()
     try:
-        sys.exit(_dispatch(sys.argv[1:], is_launched))
+        code = _dispatch(sys.argv[1:], is_launched)
     except InputError as error:
         if launched_rank() == 0 or not is_launched:
-            print(f"dolmpi: {error}", file=sys.stderr, flush=True)
-        sys.exit(BAD_INPUT)
+            log.error("%s", error)
+        code = BAD_INPUT
+    except MemoryError as error:
+        log.error("the command %s", out_of_memory(error))
+        code = CRASHED
     except KeyboardInterrupt:
-        sys.exit(130)
+        code = 128 + signal.SIGINT
+    except SystemExit as stop:  # as after --help
+        code = stop.code if isinstance(stop.code, int) else CRASHED
+    failure = streams.output_error()
+    if isinstance(failure, BrokenPipeError):
+        code = code or 128 + signal.SIGPIPE
+    elif failure:
+        log.error("cannot write to standard output: %s", failure.strerror)
+        code = code or CRASHED
+    sys.exit(code)
 
 
 def _dispatch(words: list[str], is_launched: bool) -> int:
@@ -81,4 +97,9 @@ def _dispatch(words: list[str], is_launched: bool) -> int:
     if ranks is not None and is_launched and launched_size() not in (0, ranks):
         with join():
             raise InputError(f"-n is {ranks}, but the launcher started {launched_size()} ranks")
-    return command.run(args)
+    try:
+        return command.run(args)
+    except SystemExit as stop:
+        if isinstance(stop, Stopped) or stop.code == BAD_INPUT:
+            raise
+        raise RuntimeError(f"your code called sys.exit({stop.code!r})") from stop

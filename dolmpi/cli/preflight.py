@@ -31,9 +31,7 @@ def check_spec(path: Path, assignments: list[str], tasks: int) -> None:
     from dolmpi.problems.site import Site
     from dolmpi.spec.stored import load_spec
 
-    as_queued = World()
-    as_queued.size = tasks  # the default number of agents
-    spec = load_spec(path, parse_assignments(assignments), as_queued)
+    spec = load_spec(path, parse_assignments(assignments), ranks=tasks)
     _check_ranks(tasks, spec.network.agents)
     files = [value for value in vars(spec.problem).values() if isinstance(value, Path)]
     common = [file for file in files if not is_per_agent(file)]  # others may be on the nodes

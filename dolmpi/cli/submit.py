@@ -11,7 +11,8 @@ from pathlib import Path
 from dolmpi.cli.arguments import add_json, add_spec
 from dolmpi.cli.preflight import check_folder, check_run, check_spec
 from dolmpi.errors import InputError
-from dolmpi.supervision import batch_job, slurm
+from dolmpi.supervision import batch_job, batch_script, slurm
+from dolmpi.wording import printable
 
 MOST_TASKS = 10**6
 
@@ -20,6 +21,7 @@ _SBATCH_FLAGS = {
     "time": "the time limit of each start, such as 4:00:00; near it the job saves and requeues",
     "partition": "the partition to queue in",
     "account": "the account to charge",
+    "job_name": "default: the spec's name",
 }
 
 
@@ -27,10 +29,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.epilog = "Give a run folder in place of the spec to continue that run."
     add_spec(parser)
     add = parser.add_argument
-    add("-n", dest="tasks", type=int, metavar="RANKS", help="how many ranks (default: one a node)")
+    add("-n", dest="ntasks", type=int, metavar="RANKS", help="how many ranks (default: one a node)")
     for name, summary in _SBATCH_FLAGS.items():
-        add(f"--{name}", type=int if name == "nodes" else str, help=summary)
-    add("--job-name", help="default: the spec's name")
+        add(_flag(name), type=int if name == "nodes" else str, help=summary)
     add("--sbatch", action="append", default=[], metavar="OPTION", help="as in --sbatch=--mem=8G")
     add("--launcher", default="auto", help="srun, mpirun or a command (default: what suits MPI)")
     add("--out", type=Path, help="the run folder (default: runs/SPEC-JOB)")
@@ -53,8 +54,13 @@ def run(args: argparse.Namespace) -> int:
         out = out or Path(f"{unnumbered}{os.environ['SLURM_JOB_ID']}")
         return batch_job.run_in_job(source, changes, out, args.launcher)
 
-    tasks = (args.nodes or 1) if args.tasks is None else args.tasks
-    options = _options(args, tasks)
+    given = _given_options(args)
+    wanted = batch_script.read_options(given)
+    tasks = batch_script.fewest_tasks(wanted)
+    if not 1 <= tasks <= MOST_TASKS:
+        raise InputError(f"a job needs from 1 to {MOST_TASKS:,} ranks")
+    warning = f"--signal=B:USR1@{batch_script.warning_seconds(wanted.time)}"
+    options = [warning, "--requeue", "--open-mode=append", *given]
     if source == out:
         check_run(source, args.set, tasks)
     else:
@@ -65,39 +71,38 @@ def run(args: argparse.Namespace) -> int:
     launcher = batch_job.choose_launcher(args.launcher, tasks)
     queued = source if args.dry_run or source == out else _snapshot(source)
     words = [sys.executable, "-P", "-m", "dolmpi", "submit", "--here", queued, *changes]
-    command = " ".join(map(slurm.shell_word, [*words, "--launcher", launcher]))
+    command = " ".join(map(batch_script.shell_word, [*words, "--launcher", launcher]))
     if source != out:
-        command += f" --out {slurm.shell_word(out or unnumbered)}"
+        command += f" --out {batch_script.shell_word(out or unnumbered)}"
         command += "" if out else '"$SLURM_JOB_ID"'
-    script = slurm.batch_script(options, command)
+    script = batch_script.script_text([f"--job-name={args.spec.stem}", *options], command)
     if args.dry_run:
         print(script, end="")
         return 0
-    number = slurm.ask("sbatch", "--parsable", text=script).split()[-1].partition(";")[0]
+    number = slurm.submit(script, list(map(printable, options)), wanted.clusters)
     folder = str(out or f"{unnumbered}{number}")
     told = f"queued job {number}, whose run folder is {folder}"
     print(json.dumps({"job": int(number), "folder": folder}) if args.json else told)
     return 0
 
 
-def _options(args: argparse.Namespace, tasks: int) -> list[str]:
-    if not 1 <= (1 if args.nodes is None else args.nodes) <= tasks <= MOST_TASKS:
-        raise InputError(f"a job needs from 1 to {MOST_TASKS:,} ranks, and at least one a node")
+def _flag(name: str) -> str:
+    return f"--{name.replace('_', '-')}"
+
+
+def _given_options(args: argparse.Namespace) -> list[str]:
+    """For sbatch. Without -n, SLURM counts the ranks from the others."""
+    counts = [count for count in (args.nodes, args.ntasks) if count is not None]
+    if [1, *counts] != sorted([1, *counts]):
+        raise InputError("a job needs at least one rank, and at least one a node")
     for option in args.sbatch:
         if not option.startswith("--"):
             raise InputError(
                 f"--sbatch takes a long option, as in --sbatch=--mem=8G, not {option!r}"
             )
-    given = {name: getattr(args, name) for name in _SBATCH_FLAGS}
-    return [
-        f"--job-name={args.job_name or args.spec.stem}",
-        f"--ntasks={tasks}",
-        *(f"--{name}={value}" for name, value in given.items() if value is not None),
-        f"--signal=B:USR1@{slurm.warning_seconds(args.time)}",
-        "--requeue",
-        "--open-mode=append",
-        *args.sbatch,
-    ]
+    flags = {name: getattr(args, name) for name in ("ntasks", *_SBATCH_FLAGS)}
+    own = [f"{_flag(name)}={value}" for name, value in flags.items() if value is not None]
+    return [*own, *args.sbatch]
 
 
 def _snapshot(spec: Path) -> Path:

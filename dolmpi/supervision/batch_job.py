@@ -12,13 +12,14 @@ import sys
 from pathlib import Path
 
 from dolmpi.errors import InputError
+from dolmpi.log import log
+from dolmpi.memory import per_node
 from dolmpi.store.manifest import status_of
 from dolmpi.store.names import PROGRESS, saved_step
 from dolmpi.supervision import slurm
 from dolmpi.supervision.failure import BAD_INPUT, CRASHED, EXIT_CODES, INTERRUPTED
-from dolmpi.supervision.launcher import find_launcher, launch_environment
+from dolmpi.supervision.launcher import find_launcher, is_one_machine, launch_environment
 from dolmpi.supervision.library import find_library
-from dolmpi.wording import warn
 
 MOST_IDLE_STARTS = 3  # in a row, that save no further step
 
@@ -37,11 +38,13 @@ def run_in_job(source: Path, changes: list[str], out: Path, launcher: str) -> in
     signal.signal(signal.SIGTERM, stop)
     start = int(os.environ.get("SLURM_RESTART_COUNT", 0))
     words = _dolmpi_words(source, changes, out, start)
-    command = [*_launch_words(launcher), sys.executable, "-P", "-m", "dolmpi", *words]
-    warn(f"start {start + 1} of job {_job()}: {shlex.join(command)}")
+    command = _launch_command(launcher, [sys.executable, "-P", "-m", "dolmpi", *words])
+    log.warning("start %d of job %s: %s", start + 1, _job(), shlex.join(command))
     before, code = saved_step(out), INTERRUPTED
     if not signals:
-        ranks = subprocess.Popen(command, stdin=subprocess.DEVNULL, env=launch_environment())
+        # Under srun, Open MPI needs TCP on a node whose name is not its host's.
+        environment = launch_environment(launcher == "mpirun" and is_one_machine())
+        ranks = subprocess.Popen(command, stdin=subprocess.DEVNULL, env=environment)
         code = ranks.wait()
     status = status_of(out)
     if code == BAD_INPUT:
@@ -49,8 +52,11 @@ def run_in_job(source: Path, changes: list[str], out: Path, launcher: str) -> in
     if status in EXIT_CODES and status != "interrupted" and (code == 0 or EXIT_CODES[status]):
         return EXIT_CODES[status]
     idle = _idle_starts(out, start, advanced=saved_step(out) > before)
-    if _was_cut_short(warned=signal.SIGUSR1 in signals):
-        return _requeue(out, idle)
+    try:
+        if slurm.retrying(lambda: _requeue_if_cut_short(out, idle, signals)):
+            return INTERRUPTED
+    except InputError as error:
+        log.error("%s\nThe job is not requeued; to go on: %s", error, _submit_command(out))
     return INTERRUPTED if status == "interrupted" else CRASHED  # srun's own code can be 0
 
 
@@ -67,17 +73,41 @@ def choose_launcher(asked: str, tasks: int) -> str:
     return "mpirun"
 
 
-def _launch_words(launcher: str) -> list[str]:
-    tasks = int(os.environ.get("SLURM_NTASKS") or os.environ.get("SLURM_JOB_NUM_NODES", "1"))
+def _launch_command(launcher: str, program: list[str]) -> list[str]:
+    groups = [f"_HET_GROUP_{n}" for n in range(int(os.environ.get("SLURM_HET_SIZE", 0)))]
+    tasks = sum(map(_tasks, groups or [""]))
     launcher = choose_launcher(launcher, tasks)
+    if launcher == "mpirun" and groups:
+        raise InputError(
+            "only srun starts ranks in every part of a heterogeneous job, and it needs the "
+            "plugin for your MPI library; see 'dolmpi doctor'"
+        )
     if launcher in ("auto", "srun", "mpirun"):
-        return [] if tasks == 1 else [find_launcher(), "-n", str(tasks)]
-    words = shlex.split(launcher)
-    if words[0] == "srun":
-        words.insert(1, "--kill-on-bad-exit=1")  # or the others wait for a killed rank
-        if cpus := os.environ.get("SLURM_CPUS_PER_TASK"):
-            words.insert(1, f"--cpus-per-task={cpus}")  # some versions do not inherit it
-    return words
+        return program if tasks == 1 else [find_launcher(), "-n", str(tasks), *program]
+    first, *flags = shlex.split(launcher)
+    if Path(first).name != "srun":
+        return [first, *flags, *program]
+    flags.insert(0, "--kill-on-bad-exit=1")  # or the others wait for a killed rank
+    if not groups or any(flag.startswith("--het-group") for flag in flags):
+        return [first, *_shape(""), *flags, *program]
+    parts = [word for group in groups for word in (*_shape(group), *flags, *program, ":")]
+    return [first, *parts[:-1]]
+
+
+def _tasks(group: str) -> int:
+    """How many ranks the job asked for, or one part of a heterogeneous job."""
+    if tasks := os.environ.get(f"SLURM_NTASKS{group}"):
+        return int(tasks)
+    units = "NODE", "SOCKET", "CORE", "GPU"
+    if any(f"SLURM_NTASKS_PER_{unit}{group}" in os.environ for unit in units):
+        return sum(per_node(os.environ[f"SLURM_TASKS_PER_NODE{group}"]))
+    return int(os.environ.get(f"SLURM_JOB_NUM_NODES{group}", 1))
+
+
+def _shape(group: str) -> list[str]:
+    """Some versions of srun do not inherit a task's CPUs, and some count the tasks from them."""
+    cpus = os.environ.get(f"SLURM_CPUS_PER_TASK{group}")
+    return [f"--ntasks={_tasks(group)}", f"--cpus-per-task={cpus}"] if cpus else []
 
 
 def _dolmpi_words(source: Path, changes: list[str], out: Path, start: int) -> list[str]:
@@ -98,22 +128,37 @@ def _idle_starts(out: Path, start: int, advanced: bool) -> int:
     return start - last_advance
 
 
-def _was_cut_short(warned: bool) -> bool:
+def _requeue_if_cut_short(out: Path, idle: int, signals: list[int]) -> bool:
+    """Safe to try again: a job that has been requeued or cancelled meanwhile is left alone."""
+    if not _was_cut_short(signals):
+        return False
+    if idle >= MOST_IDLE_STARTS:
+        message = "%d starts in a row saved no further step, so the job ends; give it more --time"
+        log.error(message, idle)
+    else:
+        log.warning("requeueing; if that fails, go on with: %s", _submit_command(out))
+        slurm.ask("scontrol", "requeue", _job())
+    return True
+
+
+def _was_cut_short(signals: list[int]) -> bool:
     """By the time limit or by preemption. A job that its owner cancelled must stay cancelled."""
     fields = "--Format=State:30,PreemptTime:30,Reason:30"
-    answer = slurm.ask("squeue", "--noheader", "--states=all", f"--jobs={_job()}", fields)
+    try:
+        answer = slurm.ask("squeue", "--noheader", "--states=all", f"--jobs={_job()}", fields)
+        if len(answer.split()) < 3:
+            raise slurm.TransientError("squeue does not list this job")
+    except InputError:
+        if set(signals) == {signal.SIGUSR1}:  # scancel would have sent TERM
+            return True
+        raise
     state, preempted, reason = answer.split()[:3]
-    is_running = state in ("RUNNING", "SIGNALING")
-    return (warned and is_running) or preempted[0].isdigit() or reason == "TimeLimit"
+    is_warned = signal.SIGUSR1 in signals and state in ("RUNNING", "SIGNALING")
+    return is_warned or preempted[0].isdigit() or reason == "TimeLimit"
 
 
-def _requeue(out: Path, idle: int) -> int:
-    if idle >= MOST_IDLE_STARTS:
-        warn(f"{idle} starts in a row saved no further step, so the job ends; give it more --time")
-        return INTERRUPTED
-    warn(f"requeueing; if that fails, continue with: dolmpi submit {shlex.quote(str(out))}")
-    slurm.ask("scontrol", "requeue", _job())
-    return INTERRUPTED
+def _submit_command(out: Path) -> str:
+    return f"dolmpi submit {shlex.quote(str(out))}"
 
 
 def _job() -> str:

@@ -13,6 +13,7 @@ from types import TracebackType
 from typing import NoReturn
 
 from dolmpi.errors import InputError
+from dolmpi.memory import out_of_memory
 from dolmpi.supervision.environment import launched_rank, launched_size
 from dolmpi.supervision.notifications import notify
 
@@ -39,6 +40,8 @@ def end_job(error: BaseException) -> NoReturn:
         time.sleep((4 if isinstance(error, InputError) else 1) + 0.2 * min(rank, 10))
     if isinstance(error, InputError):
         abort(f"dolmpi: {error}\n", BAD_INPUT)
+    if isinstance(error, MemoryError):
+        abort(f"dolmpi: rank {rank} {out_of_memory(error)}\n", CRASHED)
     if isinstance(error, Stopped | KeyboardInterrupt):
         abort("", INTERRUPTED if isinstance(error, Stopped) else 130)
     trace = "".join(traceback.format_exception(error))

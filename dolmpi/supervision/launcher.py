@@ -5,23 +5,46 @@ import shlex
 import shutil
 import sys
 import sysconfig
+import tempfile
+from contextlib import suppress
 from pathlib import Path
 
 from dolmpi.errors import InputError
+from dolmpi.log import log
+from dolmpi.memory import require_memory
 from dolmpi.store.manifest import status_of
 from dolmpi.supervision.environment import TERMINAL_WIDTH, one_thread
 
-# More ranks than cores, and running as root: Open MPI 5 and 4 need telling.
-_PERMISSIONS = {
+_DEFAULTS = {
+    # More ranks than cores, and running as root: Open MPI 5 and 4 need telling.
     "PRTE_MCA_rmaps_default_mapping_policy": ":oversubscribe",
     "OMPI_MCA_rmaps_base_oversubscribe": "1",
     "OMPI_ALLOW_RUN_AS_ROOT": "1",
     "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
+    # Every job would be pinned to the same first cores.
+    "PRTE_MCA_hwloc_default_binding_policy": "none",
+    "OMPI_MCA_hwloc_base_binding_policy": "none",
+    "I_MPI_PIN": "0",
+    "MV2_ENABLE_AFFINITY": "0",
     "SLURM_OVERLAP": "1",  # in an srun shell, MPICH starts a step beside the shell's own
 }
-# Open MPI sleeps for a second while it probes for a fabric, which one machine has no use for.
-_ONE_MACHINE = {"OMPI_MCA_btl": "self,vader,tcp"}
-_ALLOCATIONS = {"SLURM_JOB_ID", "PBS_JOBID", "LSB_JOBID", "PE_HOSTFILE", "FLUX_URI"}
+# Ranks then open no port to the network, and spend no time probing for a fabric.
+_SHARED_MEMORY_ONLY = {
+    "OMPI_MCA_pml": "ob1",
+    "OMPI_MCA_btl": "self,vader",
+    "UCX_TLS": "self,sm",
+    "I_MPI_FABRICS": "shm",
+    **dict.fromkeys(
+        ("FI_TCP_IFACE", "FI_SOCKETS_IFACE"), "lo" if sys.platform == "linux" else "lo0"
+    ),
+}
+_HOST_LISTS = {
+    *("SLURM_JOB_ID", "PBS_JOBID", "LSB_JOBID", "PE_HOSTFILE", "FLUX_URI"),
+    *("PRTE_MCA_prte_default_hostfile", "OMPI_MCA_orte_default_hostfile"),
+    *("HYDRA_HOST_FILE", "I_MPI_HYDRA_HOST_FILE"),
+}
+_SEGMENT_FOLDERS = "OMPI_MCA_btl_sm_backing_directory", "OMPI_MCA_btl_vader_backing_directory"
+_RANK_BYTES = 60_000_000  # at least, of pages that ranks do not share
 
 
 def find_launcher() -> str:
@@ -37,8 +60,16 @@ def find_launcher() -> str:
     )
 
 
-def launch_environment() -> dict[str, str]:
-    environment = _PERMISSIONS | dict(os.environ) | one_thread()
+def is_one_machine() -> bool:
+    """Whether the launcher has no other hosts to start ranks on."""
+    has_one_node = os.environ.get("SLURM_JOB_NUM_NODES") == "1"
+    return (has_one_node and "SLURM_HET_SIZE" not in os.environ) or not _HOST_LISTS & {*os.environ}
+
+
+def launch_environment(one_machine: bool = False) -> dict[str, str]:
+    """The user's own variables, and dolmpi's defaults for the rest."""
+    transports = _SHARED_MEMORY_ONLY if one_machine else {}
+    environment = _DEFAULTS | transports | dict(os.environ) | one_thread()
     if sys.stderr.isatty():
         environment[TERMINAL_WIDTH] = str(os.get_terminal_size(sys.stderr.fileno()).columns or 80)
     return environment
@@ -49,14 +80,22 @@ def launch(ranks: int, words: list[str], most_restarts: int | None, as_json: boo
 
     `most_restarts` is None for a command that saves nothing to go on from.
     """
+    from dolmpi.supervision.reaper import Reaper
     from dolmpi.supervision.supervisor import Supervisor
 
-    prefix = [find_launcher(), "-n", str(ranks), sys.executable, "-P", "-m", "dolmpi"]
-    saves = most_restarts is not None
-    defaults = {} if _ALLOCATIONS & set(os.environ) else _ONE_MACHINE
-    supervisor, restarts = Supervisor(defaults | launch_environment(), saves), 0
+    saves, one_machine = most_restarts is not None, is_one_machine()
+    if one_machine:
+        require_memory(_RANK_BYTES, "Python and its libraries", ranks=ranks)
+    supervisor, restarts = Supervisor([find_launcher(), "-n", str(ranks)], saves), 0
     while True:
-        code = supervisor.run([*prefix, *words])
+        environment = launch_environment(one_machine)
+        with Reaper() as reaper:
+            if one_machine:
+                with suppress(OSError):  # where there is no /dev/shm
+                    segments = tempfile.mkdtemp(prefix="dolmpi-", dir="/dev/shm")
+                    reaper.will_remove(segments)
+                    environment = dict.fromkeys(_SEGMENT_FOLDERS, segments) | environment
+            code = supervisor.run(["-P", "-m", "dolmpi", *words], environment, reaper)
         if not supervisor.was_killed:
             return code
         has_begun = saves and supervisor.folder and status_of(Path(supervisor.folder)) != "starting"
@@ -65,11 +104,11 @@ def launch(ranks: int, words: list[str], most_restarts: int | None, as_json: boo
         if restarts == (most_restarts or 0) or supervisor.is_stopping:
             break
         restarts += 1
-        supervisor.screen.say(f"a rank was killed; restart {restarts} of {most_restarts}")
+        log.warning("a rank was killed; restart %d of %d", restarts, most_restarts)
     message = "a rank was killed, perhaps for want of memory, so the job ends"
     if has_begun:
         message += f"; to go on: {resume_command(str(supervisor.folder), ranks)}"
-    supervisor.screen.say(message)
+    log.error(message)
     return code
 
 

@@ -15,6 +15,7 @@ NO_LIBRARY = (
 SRUN_PLUGINS = {"Open MPI": "pmix", "MPICH": "pmi2", "MVAPICH": "pmi2", "MVAPICH2": "pmi2"}
 
 _SECONDS = 60
+_MISSING = 3  # an exit code
 
 
 class Library(NamedTuple):
@@ -38,7 +39,7 @@ def find_library() -> Library:
     command = [sys.executable, "-P", "-m", __name__]
     done = subprocess.run(command, capture_output=True, text=True, timeout=_SECONDS)
     if done.returncode:
-        is_missing = "cannot load MPI library" in done.stderr
+        is_missing = done.returncode == _MISSING
         raise InputError(NO_LIBRARY if is_missing else f"MPI does not load:\n{done.stderr}")
     return Library(*json.loads(done.stdout.splitlines()[-1]))
 
@@ -47,4 +48,7 @@ if __name__ == "__main__":
     import mpi4py
 
     mpi4py.rc.initialize = False
-    print(json.dumps(loaded_library()))
+    try:
+        print(json.dumps(loaded_library()))
+    except RuntimeError:  # what mpi4py raises where it finds no library
+        sys.exit(_MISSING)

@@ -1,14 +1,19 @@
 """Passing on what ranks print, less their notifications and the launcher's banners."""
 
 import json
+import os
 import re
+import selectors
+import subprocess
 import sys
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from typing import Any, TextIO
 
 from dolmpi.supervision.notifications import MARK
 
+_POLL_SECONDS = 0.1
 _RULE = re.compile(rb"(-{74}|={83})\r?\n")  # Open MPI and MPICH put banners between these
 _LAUNCHER = re.compile(rb"prterun|mpirun|mpiexec|MPI_ABORT|Primary job|BAD TERMINATION")
 _NOISE = re.compile(
@@ -18,34 +23,66 @@ _NOISE = re.compile(
 )
 
 
-class Screen:
-    """Keeps the progress bar on the terminal's last line."""
+class Relay:
+    """Passes on the launcher's two streams, and keeps the progress bar on the last line."""
 
-    def __init__(self) -> None:
-        self._bar = ""
+    def __init__(
+        self, launcher: subprocess.Popen[bytes], on_notification: Callable[[str, Any], None]
+    ) -> None:
+        self._pipes, self._bar = selectors.DefaultSelector(), ""
+        self._filters = [
+            _Filter(partial(self._write, stream), on_notification)
+            for stream in (sys.stdout, sys.stderr)
+        ]
+        for pipe, each in zip((launcher.stdout, launcher.stderr), self._filters, strict=True):
+            assert pipe
+            self._pipes.register(pipe, selectors.EVENT_READ, each)
+
+    def __enter__(self) -> "Relay":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        while self.pump():
+            pass
+        self.show_bar("")
+        self._pipes.close()
+
+    def pump(self) -> bool:
+        """Pass on what comes within a moment, and say whether anything did."""
+        ready = self._pipes.select(_POLL_SECONDS if self._pipes.get_map() else 0.002)
+        for key, _ in ready:
+            if data := os.read(key.fd, 1 << 16):
+                key.data.feed(data)
+            else:
+                self._pipes.unregister(key.fileobj)
+        if not ready:
+            for each in self._filters:
+                each.flush()
+        return bool(ready)
 
     def show_bar(self, text: str) -> None:
         if text or self._bar:
             self._bar = text
-            _write(sys.stderr, f"\r{text}\x1b[K".encode())
+            print(f"\r{text}\x1b[K", end="", file=sys.stderr, flush=True)
 
-    def write(self, stream: TextIO, data: bytes) -> None:
+    def show_withheld(self) -> None:
+        """The launcher's own messages, for a failure that nothing else explains."""
+        self._write(sys.stderr, b"".join(each.withheld for each in self._filters))
+
+    def _write(self, stream: TextIO, data: bytes) -> None:
         self.show_bar("")
-        _write(stream, data)
-
-    def say(self, message: str) -> None:
-        self.write(sys.stderr, f"dolmpi: {message}\n".encode(errors="replace"))
+        stream.buffer.write(data)
+        stream.flush()
 
 
-class Relay:
-    """For one of the launcher's two output streams."""
+class _Filter:
+    """Sorts one stream into output, notifications and the launcher's own messages."""
 
     def __init__(
-        self, screen: Screen, stream: TextIO, on_notification: Callable[[str, Any], None]
+        self, write: Callable[[bytes], None], on_notification: Callable[[str, Any], None]
     ) -> None:
-        self._screen, self._stream, self._on_notification = screen, stream, on_notification
-        self._partial = self._banner = b""
-        self.withheld = b""  # shown only if nothing else explains a failure
+        self._write, self._on_notification = write, on_notification
+        self._partial = self._banner = self.withheld = b""
 
     def feed(self, data: bytes) -> None:
         *lines, self._partial = (self._partial + data).split(b"\n")
@@ -74,17 +111,11 @@ class Relay:
         elif _NOISE.match(line):
             self.withheld += line
         elif line:
-            self._screen.write(self._stream, line)
+            self._write(line)
 
     def _release(self) -> None:
         banner, self._banner = self._banner, b""
         if _LAUNCHER.search(banner):
             self.withheld += banner
         elif banner:
-            self._screen.write(self._stream, banner)
-
-
-def _write(stream: TextIO, data: bytes) -> None:
-    with suppress(OSError):  # the ranks must still be seen to their end if nobody is reading
-        stream.buffer.write(data)
-        stream.flush()
+            self._write(banner)

@@ -1,27 +1,45 @@
-"""Talking to SLURM: its commands, and the text of a batch script."""
+"""SLURM's commands, tried again while its controller is busy or out of reach."""
 
 import os
 import re
-import shlex
 import subprocess
-from collections.abc import Iterable
+import tempfile
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import TypeVar
 
 from dolmpi.errors import InputError
+from dolmpi.log import log
 from dolmpi.supervision.library import Library
-from dolmpi.wording import printable
 
-WARNING_SECONDS = 120
+T = TypeVar("T")
 
-_SECONDS = 120
-_TIME = re.compile(r"(?:(\d+)-)?(\d+(?::\d+){0,2})", re.ASCII)
+RETRY_SECONDS = (0.2, 0.5, 1, 2, 4, 8, 15, 30, 30, 30)  # the pauses between attempts
+
+_SECONDS = 60  # for one attempt
+# The commands exit with 1 on any error, and never translate their messages.
+_TRANSIENT = re.compile(
+    r"Socket timed out|Unable to contact slurm controller|Zero Bytes were transmitted"
+    r"|Communication (connection|shutdown) failure|Message (send|receive) failure"
+    r"|Connection (refused|reset|timed out)|Transport endpoint is not connected"
+    r"|Unexpected (missing socket|message received)|in standby mode"
+    r"|temporarily (unavailable|unable|disabled)|try again|rate limit",
+    re.IGNORECASE,
+)
 
 
-def ask(*command: str, text: str = "") -> str:
-    """What a SLURM command prints, given `text` as its input."""
+class TransientError(InputError):
+    """A command failed in a way that may pass. It may have taken effect all the same."""
+
+
+def ask(*command: str) -> str:
+    """What a SLURM command prints, in one attempt."""
     try:
         done = subprocess.run(
             command,
-            input=text,
+            stdin=subprocess.DEVNULL,
             capture_output=True,
             errors="surrogateescape",
             env=_outside_any_job(),
@@ -30,58 +48,72 @@ def ask(*command: str, text: str = "") -> str:
     except FileNotFoundError:
         raise InputError(f"there is no {command[0]} here; is this a SLURM cluster?") from None
     except subprocess.TimeoutExpired:
-        raise InputError(f"{command[0]} gave no answer in {_SECONDS} seconds") from None
+        raise TransientError(f"{command[0]} gave no answer in {_SECONDS} seconds") from None
     if done.returncode:
-        raise InputError(f"{command[0]} failed:\n{done.stderr.strip()}")
-    return done.stdout or done.stderr  # srun lists its plugins on either, by its version
+        kind = TransientError if _TRANSIENT.search(done.stderr) else InputError
+        raise kind(f"{command[0]} failed:\n{done.stderr.strip()}")
+    # srun lists its plugins on either stream, by its version.
+    return done.stdout + done.stderr * (command[0] == "srun")
 
 
-def _outside_any_job() -> dict[str, str]:
-    """A new job would inherit an interactive one's tasks and bindings, and squeue its filters."""
-    stale = ("SQUEUE_", "PMI_", "PMIX_", "SLURM_") if "SLURM_JOB_ID" in os.environ else ()
-    kept = ("SLURM_CONF", "SLURM_CLUSTERS", "SLURM_JWT", "SLURM_MPI_TYPE", "PMIX_MCA_")
-    return {k: v for k, v in os.environ.items() if k.startswith(kept) or not k.startswith(stale)}
+def retrying(attempt: Callable[[], T]) -> T:
+    for seconds in RETRY_SECONDS:
+        try:
+            return attempt()
+        except TransientError as error:
+            log.warning("%s; trying again in %g s", str(error).splitlines()[-1], seconds)
+            time.sleep(seconds)
+    return attempt()
+
+
+def submit(script: str, options: list[str], clusters: str | None = None) -> str:
+    """Queue one job, and give its id. Options on the command line beat SBATCH_* variables.
+
+    An attempt that timed out may have queued the job. SLURM records the name of the script's
+    file, which is unique, so such a job is found again.
+    """
+    where = [f"--clusters={clusters}"] if clusters else []
+    attempts = 0
+
+    def queued() -> list[str]:
+        listing = ask("squeue", *where, "--me", "--noheader", "--states=all", "--format=%F %o")
+        name = Path(file.name).name
+        return list(dict.fromkeys(line.split()[0] for line in listing.split("\n") if name in line))
+
+    def attempt() -> str:
+        nonlocal attempts
+        if attempts and (jobs := queued()):
+            return jobs[0]
+        attempts += 1
+        return ask("sbatch", "--parsable", *options, file.name).split()[-1].partition(";")[0]
+
+    with tempfile.NamedTemporaryFile(prefix="dolmpi-", suffix=".sbatch") as file:
+        file.write(os.fsencode(script))
+        file.flush()
+        try:
+            job = retrying(attempt)
+        except TransientError as error:
+            advice = "The job may be queued all the same: see squeue before you submit again"
+            raise InputError(f"{error}\n{advice}") from None
+        # The controller may have come to an earlier attempt only after the search for it.
+        with suppress(InputError):
+            if attempts > 1 and (copies := [each for each in retrying(queued) if each != job]):
+                retrying(lambda: ask("scancel", *where, *copies))
+    return job
 
 
 def srun_for(library: Library) -> str | None:
     """The srun command that suits the library, if this SLURM has the plugin for it."""
     try:
-        plugins = ask("srun", "--mpi=list").split()
+        plugins = retrying(lambda: ask("srun", "--mpi=list")).split()
     except InputError:
         return None
     return f"srun --mpi={library.srun_plugin}" if library.srun_plugin in plugins else None
 
 
-def warning_seconds(limit: str | None) -> int:
-    """How long before its time limit a job should save: soon enough, but not as it starts."""
-    if limit is None or limit.lower() in ("infinite", "unlimited"):
-        return WARNING_SECONDS
-    match = _TIME.fullmatch(limit)
-    if not match:
-        raise InputError(f"--time is {limit!r}; give minutes, HH:MM:SS or DAYS-HH:MM:SS")
-    parts = [int(part) for part in match[2].split(":")]
-    units = (3600, 60, 1) if match[1] or len(parts) == 3 else (60, 1)
-    seconds = 86400 * int(match[1] or 0) + sum(map(int.__mul__, parts, units))
-    return min(WARNING_SECONDS, max(seconds, 60) // 4) if seconds else WARNING_SECONDS
-
-
-def batch_script(options: Iterable[str], command: str) -> str:
-    """`exec` hands the warning signal, which would kill the shell, to the command."""
-    directives = (f"#SBATCH {_directive(option)}" for option in options)
-    return "\n".join(["#!/bin/bash", *directives, f"exec {command}", ""])
-
-
-def _directive(option: str) -> str:
-    """sbatch reads one line. In quotes, it takes the character after a backslash as it is."""
-    line = printable(option)
-    if re.search(r"""[ \\"'#]""", line):
-        return '"' + re.sub(r'[\\"]', r"\\\g<0>", line) + '"'
-    return line
-
-
-def shell_word(text: object) -> str:
-    """Quoted for bash, and on one line, as sbatch looks for directives at the start of each."""
-    word = str(text)
-    if word.isprintable():
-        return shlex.quote(word)
-    return "$'" + "".join(f"\\x{byte:02x}" for byte in os.fsencode(word)) + "'"
+def _outside_any_job() -> dict[str, str]:
+    """A new job would inherit an interactive one's tasks and bindings, and squeue its filters."""
+    inherited = ("PMI_", "PMIX_", "SLURM_") if "SLURM_JOB_ID" in os.environ else ()
+    stale = "SQUEUE_", "SCANCEL_", *inherited
+    kept = ("SLURM_CONF", "SLURM_CLUSTERS", "SLURM_JWT", "SLURM_MPI_TYPE", "PMIX_MCA_")
+    return {k: v for k, v in os.environ.items() if k.startswith(kept) or not k.startswith(stale)}

@@ -1,36 +1,31 @@
-"""The parent of a job started with `-n`: it turns signals into clean stops, and restarts."""
+"""The parent of a job started with `-n`: it relays output, and turns signals into clean stops."""
 
-import ctypes
 import math
 import os
-import selectors
 import signal
 import subprocess
 import sys
 import time
 from typing import Any
 
+from dolmpi.log import log
 from dolmpi.supervision.failure import BAD_INPUT, CRASHED, EXIT_CODES, STUCK
 from dolmpi.supervision.notifications import SUPERVISED
-from dolmpi.supervision.relay import Relay, Screen
+from dolmpi.supervision.process_tree import ProcessTree
+from dolmpi.supervision.reaper import END_SIGNAL, GRACE_SECONDS, Reaper
+from dolmpi.supervision.relay import Relay
 from dolmpi.supervision.stalls import SLOW_FACTOR, STUCK_SECONDS, stuck_seconds
 
 _KILLED = (9, 128 + 9, -9)  # as MPICH and Open MPI report a rank, and Python the launcher
 _ABORTED = 128 + signal.SIGINT
-_POLL_SECONDS, _GRACE_SECONDS = 0.1, 2.0
-_END = signal.SIGHUP  # MPICH's launcher only passes TERM on, and a blocked rank would stay
-_PR_SET_PDEATHSIG = 1
+_INSPECTION_SECONDS = 1.0
 
 
 class Supervisor:
-    def __init__(self, environment: dict[str, str], saves: bool) -> None:
+    def __init__(self, launcher: list[str], saves: bool) -> None:
         """`saves` is whether the ranks listen for stop signals from the time that they join."""
-        self._environment, self._saves = environment | {SUPERVISED: "1"}, saves
-        self._limit = stuck_seconds()
+        self._launcher, self._saves, self._limit = launcher, saves, stuck_seconds()
         self._signals: list[int] = []
-        self._notes: dict[str, Any] = {}
-        self._deadline = math.inf  # for the start and the end, when ranks cannot watch each other
-        self.screen = Screen()
         self.folder: str | None = None
         self.was_killed = False
         numbers = [signal.SIGINT, signal.SIGTERM, signal.SIGUSR1]
@@ -43,31 +38,30 @@ class Supervisor:
     def is_stopping(self) -> bool:
         return bool(self._signals)
 
-    def run(self, command: list[str]) -> int:
-        """Start the launcher and see it to its end. Gives the command's exit code."""
-        self._notes = {}
+    def run(self, arguments: list[str], environment: dict[str, str], reaper: Reaper) -> int:
+        """Run Python with the arguments on every rank, to the end. Gives the exit code."""
+        self._notified: dict[str, Any] = {}
+        # Ranks cannot watch each other as they start and as they end.
         self._deadline = time.monotonic() + SLOW_FACTOR * max(self._limit, 6)
         process = subprocess.Popen(
-            command,
-            env=self._environment,
+            [*self._launcher, sys.executable, *arguments],
+            env=environment | {SUPERVISED: "1"},
             stdin=subprocess.DEVNULL if os.isatty(0) else None,
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
             start_new_session=True,  # on Ctrl-C a launcher would kill its ranks before they save
-            preexec_fn=_end_with_parent,
+            preexec_fn=lambda: signal.signal(END_SIGNAL, signal.SIG_DFL),  # nohup has it ignored
         )
-        relays = [Relay(self.screen, stream, self._heed) for stream in (sys.stdout, sys.stderr)]
-        with process, selectors.DefaultSelector() as pipes:
-            for pipe, relay in zip((process.stdout, process.stderr), relays, strict=True):
-                pipes.register(pipe, selectors.EVENT_READ, relay)  # type: ignore[arg-type]
+        reaper.will_end(process.pid)
+        self._reaper, self._tree = reaper, ProcessTree(process.pid, arguments)
+        with process, Relay(process, self._on_notification) as self._relay:
             try:
-                verdict = self._attend(process, pipes, relays)
+                forced = self._monitor(process)
             finally:
                 _end(process)
-                while _pump(pipes, relays):
-                    pass
-                self.screen.show_bar("")
-        code = self._notes.get("exit", verdict)
+                reaper.will_end(None)
+                self._tree.kill()
+        code = self._notified.get("exit", forced)
         self.was_killed = code is None and process.returncode in _KILLED
         if code is not None:
             return code
@@ -76,68 +70,62 @@ class Supervisor:
         if self.is_stopping:
             return _ABORTED
         if not self.was_killed:
-            self.screen.write(sys.stderr, b"".join(relay.withheld for relay in relays))
+            self._relay.show_withheld()
         return CRASHED
 
-    def _attend(self, process: Any, pipes: Any, relays: list[Relay]) -> int | None:
+    def _monitor(self, process: subprocess.Popen[bytes]) -> int | None:
         """Until the launcher ends, or has to be ended with the exit code that this gives."""
         is_announced = is_forwarded = False
+        inspected = time.monotonic()
         while process.poll() is None:
-            _pump(pipes, relays)
-            is_listening = ("joined" if self._saves else "listening") in self._notes
+            self._relay.pump()
+            is_listening = ("joined" if self._saves else "listening") in self._notified
             if self._signals.count(signal.SIGINT) > 1:
                 return _ABORTED
             if self.is_stopping and not is_listening and not self._saves:
                 return _ABORTED
             if signal.SIGINT in self._signals and not is_announced:
-                self.screen.say("stopping; Ctrl-C again ends it at once")
+                self._relay.show_bar("")
+                log.warning("stopping; Ctrl-C again ends it at once")
                 is_announced = True
             if self.is_stopping and is_listening and not is_forwarded:
                 process.send_signal(signal.SIGUSR1)
                 is_forwarded = True
+            if time.monotonic() > inspected + _INSPECTION_SECONDS:
+                if "joined" not in self._notified:
+                    self._find_processes()
+                self._tree.continue_stopped_daemons()
+                inspected = time.monotonic()
             if time.monotonic() > self._deadline:
-                stage = "end" if "exit" in self._notes else "start"
-                self.screen.say(f"the ranks did not all {stage} in time; see {STUCK_SECONDS}")
+                stage = "end" if "exit" in self._notified else "start"
+                self._relay.show_bar("")
+                log.error("the ranks did not all %s in time; see %s", stage, STUCK_SECONDS)
                 return STUCK
         return None
 
-    def _heed(self, subject: str, value: Any) -> None:
-        self._notes.setdefault(subject, value)
+    def _on_notification(self, subject: str, value: Any) -> None:
+        is_first = subject not in self._notified
+        self._notified.setdefault(subject, value)
         if subject == "bar":
-            self.screen.show_bar(value)
+            self._relay.show_bar(value)
         elif subject == "folder":
             self.folder = value
-        elif subject == "joined":
+        elif subject == "joined" and is_first:
             self._deadline = math.inf
+            self._find_processes()
         elif subject == "exit":
             self._deadline = time.monotonic() + max(self._limit, 10)
 
-
-def _pump(pipes: Any, relays: list[Relay]) -> bool:
-    """Pass on what is there to read, and say whether there was any."""
-    ready = pipes.select(_POLL_SECONDS if pipes.get_map() else 0.002)
-    for key, _ in ready:
-        if data := os.read(key.fd, 1 << 16):
-            key.data.feed(data)
-        else:
-            pipes.unregister(key.fileobj)
-    if not ready:
-        for relay in relays:
-            relay.flush()
-    return bool(ready)
+    def _find_processes(self) -> None:
+        self._tree.refresh()
+        for segment in set(self._tree.segments()):
+            self._reaper.will_remove(segment)
 
 
-def _end(process: Any) -> None:
-    """Ranks end with their launcher: by its hand, or by their watchdog if it has to be killed."""
-    process.send_signal(_END)
+def _end(process: subprocess.Popen[bytes]) -> None:
+    process.send_signal(END_SIGNAL)
     try:
-        process.wait(_GRACE_SECONDS)
+        process.wait(GRACE_SECONDS)
     except subprocess.TimeoutExpired:
         process.kill()
         process.wait()
-
-
-def _end_with_parent() -> None:
-    signal.signal(_END, signal.SIG_DFL)  # nohup has it ignored
-    if sys.platform == "linux":
-        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, _END)

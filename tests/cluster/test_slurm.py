@@ -3,6 +3,7 @@
 import json
 import os
 import shlex
+import shutil
 import time
 from pathlib import Path
 
@@ -21,6 +22,13 @@ LAUNCH = Path(__file__).parents[2] / "launch"
 AWKWARD = """a b'c"d %j $HOME `e` \\f #g\n#SBATCH --hold\r\n#PBS -h é"""
 ENDS = {"COMPLETED", "FAILED", "CANCELLED"}
 SPEC = "steps = 3000\nproblem.kind = 'game.py:game'\nnetwork.agents = 4\nalgorithm.mu_x = 0.01\n"
+FLAKY = """#!/bin/sh
+echo >>"$0.calls"
+[ "$(wc -l <"$0.calls")" -gt {times} ] && exec {real} "$@"
+{effect} "$@" >/dev/null
+echo "error: Socket timed out on send/recv operation" >&2
+exit 1
+"""
 GAME = """
 import pathlib, time
 import dolmpi as dm
@@ -221,3 +229,95 @@ def test_commands_typed_into_an_interactive_job(spec):
     print(ask("script", "--quiet", "--command", shlex.join(shell), "/dev/null"))
     for run, ranks in (("alone", 1), ("four", 4), ("two", 2), ("batch", 1)):
         assert_unbroken(Path(run), ranks)
+
+
+@pytest.fixture
+def flaky(tmp_path, monkeypatch):
+    """Makes a SLURM command time out so many times, before or after it has taken effect."""
+    folder = tmp_path / "bin"
+    folder.mkdir()
+
+    def make(command, times, takes_effect=False):
+        real = shutil.which(command)
+        (folder / command).write_text(
+            FLAKY.format(real=real, times=times, effect=real if takes_effect else "true")
+        )
+        (folder / command).chmod(0o755)
+
+    monkeypatch.setenv("PATH", str(folder), prepend=os.pathsep)
+    return make
+
+
+def jobs_named(name):
+    return ask("squeue", "--noheader", f"--name={name}", "--format=%i").split()
+
+
+@pytest.mark.parametrize("takes_effect", [False, True])
+def test_sbatch_is_retried_and_queues_one_job(takes_effect, flaky, spec):
+    flaky("sbatch", 1, takes_effect)
+    flags = "--no-check", "--json", "--job-name=once", "--sbatch=--hold"
+    job = outcome(dolmpi("submit", spec, *flags))["job"]
+    assert jobs_named("once") == [str(job)]
+
+
+def test_a_job_that_the_controller_queues_late_is_cancelled(flaky, spec, tmp_path):
+    flaky("sbatch", 1, takes_effect=True)
+    late = tmp_path / "bin" / "squeue"
+    late.write_text(f'#!/bin/sh\nmkdir "$0.1" && exit\nexec {shutil.which("squeue")} "$@"\n')
+    late.chmod(0o755)
+    flags = "--no-check", "--json", "--job-name=late", "--sbatch=--hold"
+    job = outcome(dolmpi("submit", spec, *flags))["job"]
+    assert jobs_named("late") == [str(job)] and field(job - 1, "State") == "CANCELLED"
+
+
+def test_a_lasting_error_is_not_retried(spec):
+    done = dolmpi("submit", spec, "--no-check", "--partition=absent")
+    assert done.returncode == 2 and "invalid partition" in done.stderr
+    assert "trying again" not in done.stderr
+
+
+@pytest.mark.parametrize(("event", "failures"), [(warn, 1000), (preempt, 2)])
+def test_a_busy_controller_does_not_cost_the_requeue(event, failures, flaky, spec, monkeypatch):
+    Path("slow").touch()
+    flaky("squeue", failures)
+    flaky("scontrol", 1)
+    job = outcome(dolmpi("submit", spec, "-n", 2, "--partition=doomed", "--json"))["job"]
+    monkeypatch.setenv("PATH", os.environ["PATH"].partition(os.pathsep)[2])  # the job keeps its own
+    until_past_its_checkpoint(Path(f"runs/spec-{job}"))
+    event(job)
+    assert (settled(job), field(job, "RestartCnt")) == ("PENDING", "1")
+
+
+def test_flags_beat_sbatchs_variables(spec):
+    flags = {"account": "mine", "partition": "debug", "time": "7", "job-name": "named"}
+    others = {"ACCOUNT": "other", "PARTITION": "doomed", "TIMELIMIT": "99", "JOB_NAME": "other"}
+    env = {f"SBATCH_{key}": value for key, value in (others | {"NO_REQUEUE": "1"}).items()}
+    words = [f"--{name}={value}" for name, value in flags.items()]
+    done = dolmpi("submit", spec, *words, "--sbatch=--hold", "--no-check", "--json", env=env)
+    names = "Account", "Partition", "TimeLimit", "Name", "Requeue"
+    found = [field(outcome(done)["job"], name) for name in names]
+    assert found == ["mine", "debug", "7:00", "named", "1"]
+
+
+@pytest.mark.parametrize(
+    ("flags", "ranks"),
+    [
+        (["--nodes=2", "--sbatch=--ntasks-per-node=2"], 4),
+        (["--sbatch=--nodes=2", "--sbatch=--exclusive", "--sbatch=--cpus-per-task=1"], 2),
+    ],
+)
+def test_without_n_slurm_counts_the_ranks(flags, ranks, spec):
+    spec.write_text(SPEC.replace("3000", "30"))
+    job = outcome(dolmpi("submit", spec, *flags, "--json"))["job"]
+    assert completes(job)
+    assert_unbroken(Path(f"runs/spec-{job}"), ranks)
+
+
+def test_a_heterogeneous_job_has_the_ranks_of_all_its_parts(spec):
+    spec.write_text(SPEC.replace("3000", "30"))
+    Path("job.sbatch").write_text(
+        "#!/bin/bash\n#SBATCH --ntasks=1 --cpus-per-task=2\n#SBATCH hetjob\n#SBATCH --ntasks=2\n"
+        "exec dolmpi submit --here spec.toml --out run\n"
+    )
+    ask("sbatch", "--wait", "job.sbatch")
+    assert_unbroken(Path("run"), ranks=3)

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from dolmpi.cli import submit
 from dolmpi.errors import InputError
-from dolmpi.supervision import batch_job, slurm
+from dolmpi.supervision import batch_job, batch_script, slurm
 from dolmpi.supervision.library import Library
 
 TABLE = ["--set=problem.kind=auc", "--set=network.agents=2"]
@@ -87,14 +87,16 @@ def test_the_agents_own_files_may_be_on_the_nodes_alone(dry_run, pattern):
     ],
 )
 def test_the_warning_fits_the_time_limit(limit, seconds):
-    assert slurm.warning_seconds(limit) == seconds
+    assert batch_script.warning_seconds(limit) == seconds
 
 
 @given(st.text(st.characters(codec="utf-8", exclude_characters="\0")))
 @example("""a b'c"$(d) `e` %j \\ !\n#SBATCH --hold\r\n""")
 @example("caf\udce9")
 def test_users_text_stays_text(text):
-    script = slurm.batch_script([f"--job-name={text}"], f"printf %s {slurm.shell_word(text)}")
+    script = batch_script.script_text(
+        [f"--job-name={text}"], f"printf %s {batch_script.shell_word(text)}"
+    )
     assert len(script.splitlines()) == 3
     done = subprocess.run(["bash"], input=script.encode(), capture_output=True, timeout=30)
     assert done.stdout == os.fsencode(text)

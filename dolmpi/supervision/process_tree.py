@@ -1,0 +1,64 @@
+"""A launcher's processes on this machine: itself, its daemons and their ranks."""
+
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+
+from dolmpi.log import log
+
+_MPICH_SEGMENT = re.compile(r" (/dev/shm/(?:mpich_sh|ucx_shm_|Intel_MPI_)\w+)$", re.MULTILINE)
+
+
+class ProcessTree:
+    def __init__(self, launcher: int, rank_arguments: list[str]) -> None:
+        """A rank is a Python process with those arguments."""
+        self._arguments = rank_arguments
+        self._daemons: set[psutil.Process] = set()
+        self._ranks: set[psutil.Process] = set()
+        self._stopped: set[psutil.Process] = set()
+        with suppress(psutil.Error):
+            self._daemons.add(psutil.Process(launcher))
+
+    def refresh(self) -> None:
+        parents = list(self._daemons)
+        for parent in parents:
+            with suppress(psutil.Error):
+                for child in parent.children():
+                    if child.cmdline()[1:] == self._arguments:
+                        self._daemons.discard(child)  # as it was between fork and exec
+                        self._ranks.add(child)
+                    elif child not in self._daemons:
+                        self._daemons.add(child)
+                        parents.append(child)
+
+    def continue_stopped_daemons(self) -> None:
+        """Those that the last call found stopped too, so a job can be suspended as a whole.
+
+        A stopped launcher passes on no output and no signal, and its ranks cannot end.
+        """
+        before, self._stopped = self._stopped, set()
+        for daemon in self._daemons:
+            with suppress(psutil.Error):
+                if daemon.status() != psutil.STATUS_STOPPED:
+                    continue
+                if daemon in before:
+                    log.warning("%s was stopped, and has been continued", daemon.name())
+                    daemon.resume()
+                else:
+                    self._stopped.add(daemon)
+
+    def segments(self) -> Iterator[str]:
+        """The files of shared memory that MPICH and its kin remove only on a clean end."""
+        for rank in self._ranks:
+            with suppress(OSError):  # they exist only on Linux
+                maps = Path(f"/proc/{rank.pid}/maps").read_text(errors="replace")
+                yield from _MPICH_SEGMENT.findall(maps)
+
+    def kill(self) -> None:
+        """What a killed launcher has left."""
+        for process in self._daemons | self._ranks:
+            with suppress(psutil.Error):
+                process.kill()
