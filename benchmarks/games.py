@@ -1,7 +1,8 @@
 """Time solve_game beside HiGHS, OR-Tools PDLP and Nashpy, and print a Markdown table.
 
     pip install ortools nashpy
-    python benchmarks/games.py [--quick] [--limit SECONDS] [--only WORD]
+    python benchmarks/games.py                            # every game
+    python benchmarks/games.py sparse rounded --seed 1    # those with either word in their title
 
 Each solver runs in a process of its own, with every core, and is timed from the payoff matrix to
 the strategies, after its imports. The gap of each answer is measured here. A peer is stopped at the
@@ -20,6 +21,7 @@ import numpy as np
 from scipy import sparse
 
 TOLERANCES = (1e-6, 1e-4)
+TIGHT = (1e-8,)  # about the default, for games that only a tight tolerance makes hard
 NASHPY_ENTRIES = 10_000
 
 
@@ -31,10 +33,11 @@ def blotto(soldiers, enemies, weights):
     return np.sign(splits(soldiers)[:, None] - splits(enemies)) @ np.array(weights, float)
 
 
-def games(quick):
-    rng = np.random.default_rng(0)
+def games(quick, size, seed):
+    """Each game's kind and payoffs, and its tolerances if they are not the usual ones."""
+    rng = np.random.default_rng(seed)
     normal = rng.standard_normal
-    n, soldiers, more_soldiers = (60, 8, 5) if quick else (1000, 44, 17)
+    n, soldiers, more_soldiers = (60, 8, 5) if quick else (size, 44, 17)
     yield "Gaussian", normal((3, 3))
     yield "Gaussian", normal((n // 10, n // 10))
     yield "Gaussian", normal((n, n))
@@ -46,6 +49,9 @@ def games(quick):
     places = rng.integers(0, 2 * n, (2, 80 * n))
     yield "sparse, 40 a row", sparse.csr_array((normal(80 * n), places), shape=(2 * n, 2 * n))
     yield "Gaussian", normal((2 * n, 2 * n))
+    yield "rank 3, rounded to 6 decimals", (normal((2 * n, 3)) @ normal((3, 2 * n))).round(6), TIGHT
+    prizes = rng.permutation(8 * n) + 1.0
+    yield "sparse, diagonal", sparse.diags_array(prizes).tocsr(), TIGHT
 
 
 def linear_program(payoffs):
@@ -132,30 +138,33 @@ def measure(solver, payoffs, setting, limit):
 
 
 def reach(solver, payoffs, tol, limit):
-    """PDLP's own test is not the gap, so tighten it until the gap holds; the last run counts."""
-    for tighter in (1, 3, 10):
-        seconds, gap = measure(solver, payoffs, tol / tighter, limit)
-        if gap is None or gap <= tol:
+    """PDLP's own test is not the gap, so tune it until the gap just holds. The best run counts."""
+    setting, runs = tol, []
+    for _ in range(4):
+        runs.append(measure(solver, payoffs, setting, limit))
+        gap = runs[-1][1]
+        if gap is None or tol / 2 <= gap <= tol:
             break
-    return seconds, gap
+        setting *= 0.85 * tol / max(gap, tol / 10)
+    return min((run for run in runs if run[1] is not None and run[1] <= tol), default=runs[-1])
 
 
-def compare(payoffs, limit):
+def compare(payoffs, limit, tolerances=TOLERANCES):
     """For each tolerance, the runs by solver."""
-    runs = {tol: {"dolmpi": measure(dolmpi, payoffs, tol, 600)} for tol in TOLERANCES}
+    runs = {tol: {"dolmpi": measure(dolmpi, payoffs, tol, 600)} for tol in tolerances}
 
     def patience(tol):
         peers = [run for name, run in runs[tol].items() if name != "dolmpi"]
         return min([limit] + [max(s, 1.0) for s, gap in peers if gap is not None and gap <= tol])
 
     def exact(name, solver, setting):
-        run = measure(solver, payoffs, setting, patience(min(TOLERANCES)))
-        for tol in TOLERANCES:
+        run = measure(solver, payoffs, setting, patience(min(tolerances)))
+        for tol in tolerances:
             runs[tol][name] = run
 
     exact("HiGHS IPM", highs, "highs-ipm")
     if importlib.util.find_spec("ortools"):
-        for tol in TOLERANCES:
+        for tol in tolerances:
             runs[tol]["PDLP"] = reach(pdlp, payoffs, tol, patience(tol))
     exact("HiGHS simplex", highs, "highs-ds")
     if importlib.util.find_spec("nashpy") and math.prod(payoffs.shape) <= NASHPY_ENTRIES:
@@ -182,17 +191,19 @@ def speed_up(runs, tol):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("words", nargs="*", default=[""], help="only games with one in their title")
     parser.add_argument("--quick", action="store_true", help="tiny games, to check that it runs")
     parser.add_argument("--limit", type=float, default=15, help="seconds for a peer (default 15)")
-    parser.add_argument("--only", default="", help="only games whose title holds this text")
+    parser.add_argument("--size", type=int, default=1000, help="scales the random games (1000)")
+    parser.add_argument("--seed", type=int, default=0, help="of the random games (default 0)")
     args = parser.parse_args()
     solvers = ["dolmpi", "HiGHS IPM", "HiGHS simplex", "PDLP", "Nashpy"]
     print("| game | gap |", " | ".join(solvers), "| against the best peer |")
     print("|---" * (len(solvers) + 3) + "|")
-    for kind, payoffs in games(args.quick):
+    for kind, payoffs, *tolerances in games(args.quick, args.size, args.seed):
         title = "{}, {} x {}".format(kind, *payoffs.shape)
-        if args.only.lower() in title.lower():
-            for tol, runs in compare(payoffs, args.limit).items():
+        if any(word.lower() in title.lower() for word in args.words):
+            for tol, runs in compare(payoffs, args.limit, *tolerances).items():
                 cells = [cell(runs.get(name), tol) for name in solvers]
                 print("|", " | ".join([title, f"{tol:.0e}", *cells, speed_up(runs, tol)]), end="")
                 print(" |", flush=True)

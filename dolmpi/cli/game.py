@@ -9,9 +9,10 @@ import numpy as np
 
 from dolmpi.games.hybrid import DEFAULT_STEPS
 from dolmpi.games.solver import METHODS, GameInterrupted, GameResult, solve_game
+from dolmpi.supervision.failure import EXIT_CODES
 from dolmpi.wording import encodable, printable
 
-EXIT_CODES = {"converged": 0, "finished": 0, "stalled": 1, "interrupted": 130}
+CTRL_C = 130  # as shells report it: a game, unlike a run, cannot be resumed
 MOST_LISTED = 30
 
 
@@ -39,7 +40,7 @@ def run(args: argparse.Namespace) -> int:
             f"which is above the tolerance of {result.tol:.3g}",
             file=sys.stderr,
         )
-    return EXIT_CODES[result.status]
+    return CTRL_C if result.status == "interrupted" else EXIT_CODES[result.status]
 
 
 def describe(result: GameResult) -> str:

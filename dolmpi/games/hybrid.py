@@ -7,9 +7,9 @@ takes the same path, and neither can waste much more than the other needs.
 import numpy as np
 
 from dolmpi.games.certificate import Certificate, dense
-from dolmpi.games.halpern import Halpern
 from dolmpi.games.interior import solve_dense
 from dolmpi.games.pivoting import pivot
+from dolmpi.games.working_set import Search, widened
 
 # Games go straight to an exact solve within these limits: on the shorter side, and on the entries.
 PIVOTED, DIRECT = [(200, 40_000), (40, 10_000_000)], (200, 100_000)
@@ -36,9 +36,7 @@ def solve(best: Certificate, tol: float, most_steps: int) -> int:
     tol = max(tol, best.rounding)
     if best.gap <= tol:
         return 0
-    search = Halpern(best)
-    entries = m * n if isinstance(best.payoffs, np.ndarray) else 10 * best.payoffs.nnz
-    step_cost = entries + 100 * (m + n) + 400_000  # the products, the projections, the interpreter
+    search = Search(best)
     spent = 0.0
     while best.gap > tol and search.steps < most_steps:
         before = best.gap
@@ -49,16 +47,18 @@ def solve(best: Certificate, tol: float, most_steps: int) -> int:
             break
         if before / 2 < best.gap < 100 * best.rounding + 1e-14 * best.pure_gap:
             break  # only rounding error is left
-        subgame = _Subgame(best, *search.parts(search.latest))
+        if search.game.is_outdated() and not is_last_resort:
+            continue  # the steps are about to become much longer
+        subgame = _Subgame(best, *search.strategies())
         # More steps are the better buy while their present rate would soon reach the tolerance.
         # That rate tends to fall, hence the factor of 2.
         rate = np.log(before / best.gap) / steps
-        ahead = 2 * np.log(best.gap / tol) / max(rate, 1e-12) * step_cost
-        credit = 2.0 * search.steps * step_cost - spent
+        ahead = 2 * np.log(best.gap / tol) / max(rate, 1e-12) * search.step_cost
+        credit = 2.0 * search.work - spent
         if is_last_resort:
             credit = ahead = np.inf
         if subgame.cost <= min(credit, ahead):
-            while subgame.cost < np.inf and credit > -search.steps * step_cost:
+            while subgame.cost < np.inf and credit > -search.work:
                 spent, credit = spent + subgame.cost, credit - subgame.cost
                 if not subgame.solve_and_grow(tol):
                     return search.steps
@@ -72,7 +72,7 @@ class _Subgame:
         self, best: Certificate, x: np.ndarray, y: np.ndarray, gains: np.ndarray, losses: np.ndarray
     ) -> None:
         self.best, self.x, self.y = best, x, y
-        self.rows, self.columns = _widened(x > 0, gains), _widened(y > 0, -losses)
+        self.rows, self.columns = widened(x > 0, gains), widened(y > 0, -losses)
 
     @property
     def cost(self) -> float:
@@ -92,17 +92,6 @@ class _Subgame:
         gains, losses = best.payoffs @ y, x @ best.payoffs
         better_rows = np.count_nonzero(gains > gains[rows].max() + best.rounding)
         better_columns = np.count_nonzero(losses < losses[columns].min() - best.rounding)
-        self.rows = _widened(rows, gains, int(better_rows))
-        self.columns = _widened(columns, -losses, int(better_columns))
+        self.rows = widened(rows, gains, int(better_rows))
+        self.columns = widened(columns, -losses, int(better_columns))
         return bool(best.gap > tol and better_rows + better_columns)
-
-
-def _widened(chosen: np.ndarray, merit: np.ndarray, wanted: int = 0) -> np.ndarray:
-    """`chosen` and the best of the rest: a margin, and `wanted` more, up to as many again."""
-    count = int(chosen.sum())
-    extra = 20 + count // 6 + min(wanted, count)
-    if count + extra > 0.85 * len(chosen):  # too little is saved to risk another round
-        return np.ones_like(chosen)
-    widened = chosen.copy()
-    widened[np.argsort(np.where(chosen, np.inf, -merit), kind="stable")[:extra]] = True
-    return widened

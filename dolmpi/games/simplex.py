@@ -1,22 +1,22 @@
 """A projected step on the simplex, in a metric that is stiff along a few directions."""
 
-import itertools
-
 import numpy as np
 
 
 class Simplex:
-    """The simplex under the norm |d|^2 + |stiff @ d|^2, where `stiff` has few rows, or none."""
+    """The x >= 0 with normal @ x = 1, under the norm |d|^2 + |stiff @ d|^2.
 
-    def __init__(self, stiff: np.ndarray) -> None:
-        self.stiff = stiff
-        self.basis = np.vstack([np.ones(stiff.shape[1]), stiff]).T.copy()
-        self.ridge = np.diag([1e-9] + [1.0] * len(stiff))
-        self.zeros = np.zeros(stiff.shape[1])  # numpy's maximum is slower with a scalar
+    `normal` is positive, and `stiff` has few rows, or none.
+    """
+
+    def __init__(self, normal: np.ndarray, stiff: np.ndarray) -> None:
+        self.normal, self.stiff = normal, stiff
+        self.basis = np.vstack([normal, stiff]).T.copy()
+        self.zeros = np.zeros(len(normal))  # numpy's maximum is slower with a scalar
         self.multipliers, self.shift = np.zeros(len(stiff) + 1), self.zeros
-        self.active = np.zeros(stiff.shape[1], bool)
-        self.hessian = self.ridge.copy()
-        self.level = -1.0  # of the last projection, below the point's largest entry
+        self.active = np.zeros(len(normal), bool)
+        self.hessian = np.diag([1e-9 * normal.min() ** 2] + [1.0] * len(stiff))
+        self.face, self.mass = normal, normal @ normal  # on the last projection's support
 
     def squared_norm(self, move: np.ndarray) -> float:
         along = self.stiff @ move
@@ -31,7 +31,8 @@ class Simplex:
         point = start + push
         if not len(self.stiff):
             return self.project(point)
-        missing = 1 - start.sum()
+        point -= (push @ start) * self.normal  # no change to x, but less rounding error in it
+        missing = 1 - self.normal @ start
 
         def loss(multipliers: np.ndarray, shift: np.ndarray, x: np.ndarray) -> float:
             linear = start @ shift + multipliers[0] * missing
@@ -45,7 +46,7 @@ class Simplex:
         x = np.maximum(point - shift, self.zeros)
         for _ in range(30):
             if not np.count_nonzero(support := x > 0):
-                drop = (point - shift).max() - 1 / len(x)
+                drop = ((point - shift) / self.normal).max() - 1 / (self.normal @ self.normal)
                 multipliers, shift, x = moved(np.r_[multipliers[0] + drop, multipliers[1:]])
                 support = x > 0
             self._activate(support)
@@ -67,19 +68,26 @@ class Simplex:
         return self.project(point - shift)
 
     def project(self, point: np.ndarray) -> np.ndarray:
-        """The nearest probability vector, max(point - level, 0).
+        """The nearest member, max(point - level * normal, 0).
 
-        Newton's method finds the level from the last one. After its first step it only rises.
+        Newton's method finds the level, starting on the last support. It only rises.
         """
-        point = point - point[point.argmax()]
-        support = len(point) + 1
-        for iteration in itertools.count():
-            x = np.maximum(point - self.level, self.zeros)
-            before, support = support, int(np.count_nonzero(x > 0))
-            if support == before or (support > before and iteration > 1):
-                break
-            self.level = max(self.level + (x.sum() - 1) / support, -1.0)
-        return x
+        normal, size = self.normal, len(point) + 1
+        level = (self.face.dot(point) - 1) / self.mass
+        while True:
+            x = np.maximum(point - level * normal, self.zeros)
+            excess = normal.dot(x) - 1
+            if abs(excess) < 1e-14:
+                return x
+            support = x > self.zeros
+            before, size = size, int(np.count_nonzero(support))
+            if not size:  # the point is so far away that rounding lost the answer, a vertex
+                return (np.arange(len(x)) == (point / normal).argmax()) / normal
+            if size >= before:
+                return x
+            self.face = normal * support
+            self.mass = self.face.dot(normal)
+            level += excess / self.mass
 
     def _activate(self, active: np.ndarray) -> None:
         """Update the Hessian by the few strategies that entered or left the support."""

@@ -25,8 +25,8 @@ class GameResult:
     and the game's true value is within half of it of `value`. `status` is one of
 
     - "converged": `gap` is within `tol`;
-    - "finished": every step was run, and the gap is still larger;
-    - "stalled": the gap is larger, and the solver cannot close it, as when `tol` is below rounding;
+    - "finished": the steps or the step size were given, with no `tol`, and every step was run;
+    - "unconverged": the gap is larger than `tol`, as when that is below rounding error;
     - "interrupted": stopped by Ctrl-C.
     """
 
@@ -97,9 +97,8 @@ def solve_game(
         raise GameInterrupted(result("interrupted")) from None
     if best.gap <= goal:
         return result("converged")
-    # The default method's own limit is a safeguard, so meeting it is no success.
-    ran_as_asked = steps_run == most_steps and (steps or method != "auto")
-    return result("finished" if ran_as_asked else "stalled")
+    is_fixed_work = tol is None and (steps or step_size)
+    return result("finished" if is_fixed_work and steps_run == most_steps else "unconverged")
 
 
 def _check_options(tol: Any, method: str, steps: Any, step_size: Any) -> None:

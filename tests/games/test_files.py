@@ -201,4 +201,4 @@ def test_the_command_prints_names_beside_probabilities(saved, command):
 def test_a_missed_tolerance_fails_the_command(tmp_path, command):
     np.save(tmp_path / "game.npy", np.random.default_rng(0).normal(size=(70, 70)))
     code, out, err = command(tmp_path / "game.npy", "--tol", 1e-30)
-    assert (code, "stalled" in out, "above the tolerance" in err) == (1, True, True)
+    assert (code, "unconverged" in out, "above the tolerance" in err) == (6, True, True)

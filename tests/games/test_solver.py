@@ -5,13 +5,14 @@ from unittest import mock
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import sparse
 from scipy.optimize import linprog, minimize
 
 import dolmpi as dm
-from dolmpi.games import halpern, hybrid
+from dolmpi.games import hybrid, working_set
+from dolmpi.games.certificate import Certificate
 from dolmpi.games.simplex import Simplex
 
 
@@ -56,6 +57,11 @@ def low_rank(rng, m, n, noise=0.1):
     return rng.normal(size=(m, 3)) @ rng.normal(size=(3, n)) + noise * rng.normal(size=(m, n))
 
 
+def scattered(rng, m, n, a_row=40):
+    places = rng.integers(0, m, a_row * m), rng.integers(0, n, a_row * m)
+    return sparse.csr_array((rng.normal(size=a_row * m), places), shape=(m, n))
+
+
 KINDS = {
     "gaussian": lambda rng, m, n: rng.normal(size=(m, n)),
     "degenerate": lambda rng, m, n: rng.integers(-1, 2, (m, n)) * 1.0,
@@ -87,13 +93,22 @@ def test_pivoting_alone_solves_ordinary_small_games(kind, shape, monkeypatch):
     assert solved(payoffs, tol=1e-13).steps == 0
 
 
-@given(size=st.integers(1, 50), seed=seeds)
-def test_projections_do_not_depend_on_the_one_before(size, seed):
-    rng, simplex = np.random.default_rng(seed), Simplex(np.empty((0, size)))
+@given(size=st.integers(1, 50), spread=st.integers(0, 1), seed=seeds)
+def test_projections_do_not_depend_on_the_one_before(size, spread, seed):
+    rng = np.random.default_rng(seed)
+    normal = np.exp(spread * rng.normal(size=size))
+    simplex = Simplex(normal, np.empty((0, size)))
     for scale in rng.permutation([0, 1e-3, 1, 1, 1e3]):
         point = scale * rng.normal(size=size).round(1)
-        levels = (np.sort(point)[::-1].cumsum() - 1) / np.arange(1, size + 1)
-        assert simplex.project(point) == pytest.approx((point - levels.max()).clip(0), abs=1e-11)
+        order = np.argsort(-point / normal)
+        levels = ((point * normal)[order].cumsum() - 1) / (normal[order] ** 2).cumsum()
+        nearest = (point - levels.max() * normal).clip(0)
+        assert simplex.project(point) == pytest.approx(nearest, abs=1e-11)
+
+
+def test_a_point_beyond_rounding_projects_to_its_vertex():
+    simplex = Simplex(np.array([1, 2.0]), np.empty((0, 2)))
+    assert simplex.project(np.array([1e20, 4e20])).tolist() == [0, 0.5]
 
 
 @pytest.mark.parametrize(("shift", "scale"), [(1e6, 1), (-1e6, 1), (0, 1e-6), (0, 1e6)])
@@ -169,21 +184,31 @@ def test_unused_strategies_get_exactly_zero():
 
 
 @pytest.mark.parametrize("side", [30, 230])
-def test_an_unreachable_tolerance_stalls_early(side):
+def test_an_unreachable_tolerance_is_given_up_early(side):
     result = certified(np.random.default_rng(7).normal(size=(side, side)), tol=1e-30)
-    assert (result.status, result.gap < 1e-12, result.steps < 1000) == ("stalled", True, True)
+    assert result.status == "unconverged" and result.gap < 1e-12 and result.steps < 1000
 
 
-def test_a_step_limit_is_kept():
-    result = certified(np.random.default_rng(8).normal(size=(250, 250)), steps=7)
-    assert (result.status, result.steps) == ("finished", 7)
+@pytest.mark.parametrize(
+    ("options", "status"),
+    [
+        ({"steps": 7}, "finished"),
+        ({"steps": 7, "tol": 1e-6}, "unconverged"),
+        ({"method": "mwu", "step_size": 0.1}, "finished"),
+        ({"method": "mwu"}, "unconverged"),
+    ],
+)
+def test_only_fixed_work_without_a_tolerance_is_finished(options, status, monkeypatch):
+    monkeypatch.setattr(hybrid, "DEFAULT_STEPS", 50)
+    result = certified(np.random.default_rng(8).normal(size=(250, 250)), **options)
+    assert (result.status, result.steps) == (status, options.get("steps", 50))
 
 
 def test_ctrl_c_propagates_with_the_best_answer(monkeypatch):
     def interrupt(*_):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(halpern.Halpern, "run", interrupt)
+    monkeypatch.setattr(working_set.Search, "run", interrupt)
     with pytest.raises(KeyboardInterrupt) as caught:
         dm.solve_game(np.eye(250))
     assert (caught.value.result.status, caught.value.result.gap) == ("interrupted", 1)
@@ -201,7 +226,7 @@ def test_a_simplex_step_solves_its_quadratic_program(seed, rank):
         constraints={"type": "eq", "fun": lambda x: x.sum() - 1},
         tol=1e-13,
     )
-    assert Simplex(stiff).step(start, push) == pytest.approx(reference.x, abs=1e-4)
+    assert Simplex(np.ones(6), stiff).step(start, push) == pytest.approx(reference.x, abs=1e-4)
 
 
 @pytest.mark.parametrize(
@@ -241,6 +266,56 @@ def test_nearly_low_rank_games_converge(seed):
 
 def test_the_default_step_limit_ends_in_an_exact_solve(monkeypatch):
     monkeypatch.setattr(hybrid, "DEFAULT_STEPS", 20)
-    prizes = np.arange(1.0, 501)
+    assert solved(scattered(np.random.default_rng(9), 500, 500)).steps == 20
+
+
+@pytest.fixture
+def steps_alone(monkeypatch):
+    monkeypatch.delattr(hybrid, "solve_dense")
+
+
+@pytest.mark.parametrize(("rank", "decimals"), [(3, 6), (1, 7), (8, 5), (3, 15)])
+def test_rounding_does_not_slow_a_low_rank_game(rank, decimals, steps_alone):
+    normal = np.random.default_rng(10).normal
+    payoffs = normal(size=(600, rank)) @ normal(size=(rank, 500))
+    assert solved(payoffs.round(decimals)).steps <= 300
+
+
+@pytest.mark.parametrize("prizes", [np.arange(1.0, 8001), -np.geomspace(1e-4, 1e4, 3000)])
+def test_a_diagonal_game_needs_no_exact_solve(prizes, steps_alone):
     result = solved(sparse.diags_array(prizes).tocsr())
-    assert result.steps == 20 and result.value == pytest.approx(1 / (1 / prizes).sum())
+    assert result.value == pytest.approx(1 / (1 / prizes).sum(), abs=result.tol)
+    assert result.steps <= 100
+
+
+def test_a_banded_game_of_unequal_rows_takes_few_steps(steps_alone):
+    prizes = np.arange(1.0, 8001)
+    assert solved(sparse.diags_array([prizes, 0.3 * prizes[1:]], offsets=[0, 1])).steps <= 200
+
+
+def test_steps_leave_out_most_payoffs_of_a_sparse_game():
+    best = Certificate(scattered(np.random.default_rng(11), 1000, 1000))
+    search = working_set.Search(best)
+    search.run(3000, 1e-6)
+    assert best.gap <= 1e-6 and search.iteration.matrix.nnz < 0.45 * best.payoffs.nnz
+
+
+def test_strategies_that_were_left_out_come_back():
+    payoffs = np.random.default_rng(12).normal(size=(150, 150))
+    best, few = Certificate(payoffs), np.arange(150) < 5
+    search = working_set.Search(best)
+    search._select(few, few, few / 5, few / 5)
+    search.run(2000, 1e-4)
+    assert best.gap <= 1e-4 and best.value == pytest.approx(lp_value(payoffs), abs=1e-4)
+
+
+@settings(max_examples=10)
+@given(seed=seeds, spread=st.sampled_from([0, 1, 2]), is_positive=st.booleans())
+def test_unequally_scaled_sparse_games_match_linprog(seed, spread, is_positive):
+    rng = np.random.default_rng(seed)
+    payoffs = scattered(rng, 130, 110, a_row=12).toarray()
+    payoffs *= np.outer(*(np.exp(spread * rng.normal(size=side)) for side in payoffs.shape))
+    payoffs = abs(payoffs) if is_positive else payoffs
+    with mock.patch.multiple(hybrid, DIRECT=(0, 0), PIVOTED=[]):
+        value = solved(sparse.csr_array(payoffs), tol=1e-8).value
+    assert value == pytest.approx(lp_value(payoffs), abs=2e-7)
