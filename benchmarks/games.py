@@ -68,12 +68,17 @@ def dolmpi(payoffs, tol):
     return result.row, result.column
 
 
-def highs(payoffs, method):
+def highs(payoffs, setting):
     from scipy.optimize import linprog
 
     cost, rows, total = linear_program(payoffs)
     bounds = [(0, None)] * payoffs.shape[0] + [(None, None)]
-    found = linprog(cost, rows, np.zeros(rows.shape[0]), total, [1], bounds, method=method)
+    method, tol = setting
+    options = {f"{side}_feasibility_tolerance": min(tol / 2, 1e-7) for side in ("primal", "dual")}
+    limits = np.zeros(rows.shape[0])
+    found = linprog(cost, rows, limits, total, [1], bounds, method=method, options=options)
+    if not found.success:  # uniform play stands in, and shows as a miss
+        return map(np.ones, payoffs.shape)
     return found.x[:-1], -found.ineqlin.marginals
 
 
@@ -162,11 +167,11 @@ def compare(payoffs, limit, tolerances=TOLERANCES):
         for tol in tolerances:
             runs[tol][name] = run
 
-    exact("HiGHS IPM", highs, "highs-ipm")
+    exact("HiGHS IPM", highs, ("highs-ipm", min(tolerances)))
     if importlib.util.find_spec("ortools"):
         for tol in tolerances:
             runs[tol]["PDLP"] = reach(pdlp, payoffs, tol, patience(tol))
-    exact("HiGHS simplex", highs, "highs-ds")
+    exact("HiGHS simplex", highs, ("highs-ds", min(tolerances)))
     if importlib.util.find_spec("nashpy") and math.prod(payoffs.shape) <= NASHPY_ENTRIES:
         exact("Nashpy", nashpy, None)
     return runs

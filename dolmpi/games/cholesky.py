@@ -1,4 +1,8 @@
-"""Positive definite systems with numpy alone: importing scipy takes longer than most games."""
+"""Positive definite systems with numpy alone.
+
+scipy's would make a game 10 to 20% faster, but importing it doubles the command's start-up time,
+which costs more than that on games of up to 1500 by 1500.
+"""
 
 import numpy as np
 
