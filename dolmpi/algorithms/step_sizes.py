@@ -22,7 +22,7 @@ def complete(
 ) -> Algorithm:
     """Collective: the algorithm with every step size and schedule setting filled in."""
     if algorithm.mu_x is None and algorithm.mu_y is None:
-        algorithm = _choose(algorithm, block, network, steps, tol)
+        algorithm = fixed_steps(algorithm, block, network, steps, tol)
     mu_x, mu_y = algorithm.mu_x, algorithm.mu_y
     algorithm = replace(
         algorithm,
@@ -37,7 +37,7 @@ def complete(
     return replace(algorithm, horizon=algorithm.default_horizon(steps))
 
 
-def _choose(
+def fixed_steps(
     algorithm: Algorithm, block: Block, network: Network, steps: int, tol: float | None
 ) -> Algorithm:
     """Sampling, and agents whose data differ, each leave an error in proportion to the step.

@@ -42,13 +42,15 @@ def metric_names(cells: Sequence[Cell]) -> list[str]:
 
 
 def main_metric(cells: Sequence[Cell], wanted: str | None = None) -> str:
-    """The problem's first metric; its residual for a game, or where trials stop at `tol`."""
+    """The problem's first metric; its residual for a game, or where cells race to one answer."""
     names = metric_names(cells)
     if wanted is not None:
         if names and wanted not in names:
             raise unknown("metric", wanted, names)
         return wanted
-    if "gap" in names or any(t.status in _TESTED for c in cells for t in c.trials):
+    varied = {axis.partition(".")[0] for axis in axes(cells)}
+    is_race = bool(varied) and "problem" not in varied  # all cells seek the same answer
+    if "gap" in names or (is_race and any(t.status in _TESTED for c in cells for t in c.trials)):
         names = [name for name in _RESIDUALS if name in names] + names
     return names[0] if names else ""
 

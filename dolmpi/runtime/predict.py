@@ -12,9 +12,9 @@ from dolmpi.data.encoding import Encoding
 from dolmpi.errors import InputError
 from dolmpi.log import log
 from dolmpi.runtime.result import Result, Status
+from dolmpi.store.descriptions import read_model
 from dolmpi.store.manifest import run_manifest
 from dolmpi.store.names import MODEL, SOLUTION
-from dolmpi.store.schema import read_json
 
 
 def predict(run: Result | str | os.PathLike[str], rows: Any) -> dict[str, np.ndarray]:
@@ -37,6 +37,8 @@ def _predict(run: Result | str | os.PathLike[str], rows: Any, typed: bool) -> di
     model, x = _read(_folder(run))
     encoding = Encoding.from_json(model["encoding"])
     width = encoding.features.width
+    if len(x) < width + (2 if model["output"] == "auc" else model["intercept"]):
+        raise InputError(f"{_folder(run) / MODEL} is damaged: it does not fit {SOLUTION}")
     scores = encoding.matrix(rows) @ x[:width]
     if model["intercept"]:
         scores += x[width]
@@ -64,18 +66,19 @@ def _folder(run: Result | str | os.PathLike[str]) -> Path:
 
 
 def _read(folder: Path) -> tuple[dict[str, Any], np.ndarray]:
-    status = run_manifest(folder).get("status")
-    model = read_json(folder / MODEL) if (folder / MODEL).exists() else {}
+    manifest = run_manifest(folder)
+    status = manifest["status"]
     if status == Status.DIVERGED:
         raise InputError(f"the run in {folder} diverged, so it has no model to predict with")
     if not (folder / SOLUTION).exists():
         raise InputError(f"the run in {folder} has not ended: it has no {SOLUTION} yet")
     if status == Status.UNCONVERGED:
         log.warning(f"the run in {folder} is unconverged, so its model may be far from the best")
-    if "output" not in model:
+    if not (MODEL in manifest["files"] and (folder / MODEL).exists()):
         raise InputError(f"{folder} has no model to predict with: its problem is not on a table")
     try:
         with np.load(folder / SOLUTION) as solution:
-            return model, solution["x"]
+            x = solution["x"]
     except (OSError, EOFError, ValueError, KeyError, zipfile.BadZipFile) as error:
         raise InputError(f"cannot read {folder / SOLUTION}: {error}") from None
+    return read_model(folder), x

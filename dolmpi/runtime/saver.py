@@ -18,8 +18,8 @@ from dolmpi.spec import identity
 from dolmpi.spec.file import Table
 from dolmpi.spec.stored import Stored
 from dolmpi.store import checkpoint
+from dolmpi.store.descriptions import read_identity
 from dolmpi.store.folder import Contents
-from dolmpi.store.manifest import read_identity
 from dolmpi.store.names import (
     BLOCK_FILES,
     HISTORY,

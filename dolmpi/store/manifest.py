@@ -1,5 +1,4 @@
-"""A folder's JSON files, read whole and in today's format. A manifest also says which files in
-the folder dolmpi wrote."""
+"""Reading a folder's manifest in today's format. It also says which files dolmpi wrote."""
 
 import re
 import shlex
@@ -9,7 +8,7 @@ from typing import Any
 
 from dolmpi.errors import InputError
 from dolmpi.store import names
-from dolmpi.store.names import CELLS, IDENTITY, MODEL, RUN_MANIFEST, SWEEP_MANIFEST, is_sweep
+from dolmpi.store.names import CELLS, MODEL, RUN_MANIFEST, SWEEP_MANIFEST, is_sweep
 from dolmpi.store.schema import checked, misfit, read_json
 
 FORMAT_VERSION, WRITER = 2, "dolmpi"
@@ -21,10 +20,6 @@ def _is_name(name: object) -> bool:
     return isinstance(name, str) and re.fullmatch(r"\w[^/\0]*", name) is not None
 
 
-def _is_reading(numbers: object) -> bool:
-    return isinstance(numbers, list) and {*map(type, numbers)} <= {float, type(None)}
-
-
 _TIMES = {"seconds": float, "seconds_waiting": [float]}
 _RUNNING = {"ranks": int, "notes": [str], "python_objects": [str], "timeline": [(float, float)]}
 _SWEEP = {
@@ -33,17 +28,6 @@ _SWEEP = {
     "notes": [str],
     "networks": lambda own: misfit(own, {"*": str}) is None and all(map(_is_name, own)),
     "ranks?": int,
-}
-_CELL = {
-    "labels": {"*": lambda label: isinstance(label, str | int | float)},
-    "spec": dict,
-    "facts": {"*": str},
-    "reading": lambda own: _is_reading(own) and len(own) >= 2,
-}
-_IDENTITY = {
-    "facts": {"*": str},
-    "checksums": [str],
-    "gradients": [lambda own: _is_reading(own) and len(own) == 2],
 }
 
 
@@ -74,14 +58,6 @@ def status_of(folder: Path) -> str | None:
     return None
 
 
-def read_identity(folder: Path) -> dict[str, Any]:
-    return read_json(folder / IDENTITY, _IDENTITY)
-
-
-def read_cells(folder: Path) -> dict[str, Any]:
-    return checked(read_json(folder / CELLS, {"*": _CELL}), lambda cells: cells, folder / CELLS)
-
-
 def read_manifest(path: Path) -> Manifest:
     """Checked only so far as to prove that dolmpi wrote it, and the `files` that it lists."""
     manifest = read_json(path)
@@ -105,7 +81,9 @@ def _whole(manifest: Manifest, path: Path) -> Manifest:
         form = _SWEEP
     else:
         form = _RUNNING | ({} if status == "running" else {"steps": int})
-    return checked(manifest, form | (_TIMES if manifest.keys() & _TIMES else {}), path)
+    return checked(
+        manifest, form | {"reason?": str} | (_TIMES if manifest.keys() & _TIMES else {}), path
+    )
 
 
 def _from_format_1(manifest: Manifest, path: Path) -> Manifest:
@@ -118,7 +96,9 @@ def _from_format_1(manifest: Manifest, path: Path) -> Manifest:
         files = [*names.SWEEP_FILES, *manifest["networks"]]
     else:
         with suppress(InputError):
-            files += [MODEL] * bool(read_json(folder / MODEL, {"encoding": str}))
+            files += [MODEL] * bool(
+                read_json(folder / MODEL).keys() & {"encoding", "positive_share"}
+            )
         with suppress(OSError):
             spec = (folder / names.SPEC).read_text(errors="replace")
             files += re.findall(r'"((?:problem|algorithm)\.[\w.]+\.npy)"', spec)

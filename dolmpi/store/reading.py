@@ -10,7 +10,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dolmpi.errors import InputError
-from dolmpi.store.manifest import read_cells, run_manifest, sweep_manifest
+from dolmpi.store.descriptions import read_cells
+from dolmpi.store.manifest import run_manifest, sweep_manifest
 from dolmpi.store.names import CELLS, HISTORY, NETWORK, RUN_MANIFEST, TRIALS, UNFINISHED, is_sweep
 from dolmpi.store.trials import Columns, Trial, load_trials
 

@@ -5,9 +5,10 @@ from collections.abc import Sequence
 from typing import Any
 
 from dolmpi.store import reading
+from dolmpi.store.descriptions import read_cells
 from dolmpi.store.files import replacing
 from dolmpi.store.folder import Contents, Folder
-from dolmpi.store.manifest import read_cells, sweep_manifest
+from dolmpi.store.manifest import sweep_manifest
 from dolmpi.store.names import (
     CELLS,
     HISTORIES,

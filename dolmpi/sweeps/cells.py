@@ -12,6 +12,7 @@ from dolmpi.network import Network
 from dolmpi.spec.file import Table
 from dolmpi.spec.spec import Spec
 from dolmpi.spec.stored import Stored
+from dolmpi.store.manifest import FORMAT_VERSION
 from dolmpi.sweeps.grid import PARTS, Point
 
 
@@ -20,6 +21,7 @@ class Cell(NamedTuple):
     spec: Spec  # of its first trial
     table: Table  # the spec as JSON holds it
     needs_python: bool  # whether the table falls short of the spec
+    first_format: int = FORMAT_VERSION  # in which its sweep began
 
     @property
     def key(self) -> str:

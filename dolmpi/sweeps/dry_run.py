@@ -78,7 +78,10 @@ def _try(cell: Cell, cache: TableCache) -> DryRun:
         for name in set(run.monitor.history.latest) & {*OWN_COLUMNS, *cell.labels}:
             raise InputError(f"a sweep's tables have their own column {name!r}; rename that metric")
         facts = identity.fixed_facts(cell.spec, run.block) | identity.flattened(settings.to_table())
-        facts["the data"] = _checksum(list(run.block.fingerprints()))
+        sums = run.block.fingerprints()
+        if cell.first_format == 1:  # which lacks the part of a checksum after a "+"
+            sums = [own.partition("+")[0] for own in sums]
+        facts["the data"] = _checksum(list(sums))
     records = run.monitor.spacing.records(settings.fixed().most_steps)
     return DryRun(cell, facts, reading, records, list(run.block.notes))
 

@@ -21,6 +21,7 @@ from dolmpi.supervision.signals import listening
 from dolmpi.sweeps import saver
 from dolmpi.sweeps.cells import Cell, in_loading_order
 from dolmpi.sweeps.dry_run import DryRun, try_cells
+from dolmpi.sweeps.migration import with_first_defaults
 from dolmpi.sweeps.result import SweepResult
 from dolmpi.sweeps.trial_run import TableCache
 from dolmpi.sweeps.worker import Assignment, Report, Worker
@@ -41,6 +42,8 @@ def run_sweep(cells: Sequence[Cell], trials: int, world: World, outputs: Outputs
     out, cache = world.broadcast(outputs.out), TableCache()
     with ExitStack() as cleanup:
         folder = SweepFolder(out, outputs.overwrite, cleanup) if out and not world.rank else None
+        if world.broadcast(folder and folder.goes_on and folder.manifest["first_format"] == 1):
+            cells = with_first_defaults(cells)
         tried = try_cells(cells, world, cache)
         listener = cleanup.enter_context(listening())
         root = (

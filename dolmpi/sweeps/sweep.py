@@ -11,7 +11,8 @@ from dolmpi.errors import InputError
 from dolmpi.options import Options, option
 from dolmpi.runtime.loop import Outputs
 from dolmpi.spec.file import read_spec
-from dolmpi.store.manifest import read_cells, sweep_manifest
+from dolmpi.store.descriptions import read_cells
+from dolmpi.store.manifest import sweep_manifest
 from dolmpi.supervision.joining import join
 from dolmpi.supervision.signals import pass_on
 from dolmpi.sweeps.cells import Cell, build_cells

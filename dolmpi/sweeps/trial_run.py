@@ -12,10 +12,12 @@ from dolmpi.comm.world import World
 from dolmpi.data.options import TableOptions
 from dolmpi.problems.base import Block, Problem
 from dolmpi.problems.site import Site
+from dolmpi.runtime.assembly import Loader
 from dolmpi.runtime.run import Run
 from dolmpi.store import checkpoint
 from dolmpi.store.trials import Trial
 from dolmpi.sweeps.cells import Cell
+from dolmpi.sweeps.migration import with_fixed_steps
 
 
 class TableCache:
@@ -46,8 +48,11 @@ class TrialRun:
         self.cell, self.number, spec = cell, number, cell.spec
         settings = dataclasses.replace(spec.settings, seed=spec.settings.seed + number)
         spec = dataclasses.replace(spec, settings=settings)
+        load: Loader = cache.load
+        if cell.first_format == 1:
+            spec, load = with_fixed_steps(spec, load)
         self._cleanup = ExitStack()
-        self.run = run = Run(spec, World(), self._cleanup, cache.load)
+        self.run = run = Run(spec, World(), self._cleanup, load)
         self.saved_at = time.monotonic()
         if saved and (header := checkpoint.inspect(file := io.BytesIO(saved))):
             run.restore(checkpoint.load(file, header, run.world, spec.network.agents))
