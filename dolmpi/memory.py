@@ -20,6 +20,10 @@ _LOCAL_RANKS = (
 )
 
 
+class TooLargeError(InputError):
+    """The work does not fit here. It may on another machine, or on more ranks."""
+
+
 class _Limit(NamedTuple):
     name: str
     size: int
@@ -28,7 +32,7 @@ class _Limit(NamedTuple):
 
 
 def require_memory(size: int, what: str, *, on_every_rank: bool = False, ranks: int = 1) -> None:
-    """Raise an InputError unless this process can allocate `size` more bytes.
+    """Raise a TooLargeError unless this process can allocate `size` more bytes.
 
     Args:
         size: the bytes needed.
@@ -45,7 +49,7 @@ def require_memory(size: int, what: str, *, on_every_rank: bool = False, ranks: 
             continue
         each = f" on each of this node's {copies} ranks" * (copies > 1)
         used = f", with {_amount(copies * limit.used)} in use" * (copies * int(size) <= limit.size)
-        raise InputError(
+        raise TooLargeError(
             f"{what} would need {_amount(size)} of memory{each}, "
             f"and {limit.name} {_amount(limit.size)}{used}"
         )

@@ -14,7 +14,7 @@ from dolmpi.errors import InputError, unknown
 from dolmpi.log import log
 from dolmpi.memory import out_of_memory
 from dolmpi.supervision.environment import launched_rank, launched_size, one_thread
-from dolmpi.supervision.failure import BAD_INPUT, CRASHED, Stopped
+from dolmpi.supervision.failure import BAD_INPUT, CRASHED, Stopped, end_job
 from dolmpi.supervision.joining import join
 
 COMMANDS = {
@@ -53,6 +53,8 @@ def main() -> NoReturn:
             log.error("%s", error)
         code = BAD_INPUT
     except MemoryError as error:
+        if is_launched:
+            end_job(error)
         log.error("the command %s", out_of_memory(error))
         code = CRASHED
     except KeyboardInterrupt:

@@ -16,7 +16,7 @@ MOST_BYTES_READ = 100_000_000  # larger data is not for a login node to read
 def check_run(folder: Path, assignments: list[str], tasks: int) -> None:
     run_manifest(folder)
     parse_assignments(assignments)
-    _check_ranks(tasks, read_spec(folder / SPEC)["network"].get("agents", tasks))
+    _check_ranks(tasks, read_spec(folder / SPEC).get("network", {}).get("agents", tasks))
 
 
 def check_folder(out: Path) -> None:

@@ -5,12 +5,13 @@ import hashlib
 import json
 import os
 import sys
-from contextlib import redirect_stdout
+from contextlib import redirect_stdout, suppress
 from pathlib import Path
 
 from dolmpi.cli.arguments import add_json, add_spec
 from dolmpi.cli.preflight import check_folder, check_run, check_spec
 from dolmpi.errors import InputError
+from dolmpi.memory import TooLargeError
 from dolmpi.supervision import batch_job, batch_script, slurm
 from dolmpi.wording import printable
 
@@ -66,7 +67,8 @@ def run(args: argparse.Namespace) -> int:
     else:
         check_folder(out or unnumbered)
         if not args.no_check:
-            with redirect_stdout(sys.stderr):  # the user's code may print
+            # The user's code may print, and the job's nodes may have more memory than this one.
+            with redirect_stdout(sys.stderr), suppress(TooLargeError):
                 check_spec(source, args.set, tasks)
     launcher = batch_job.choose_launcher(args.launcher, tasks)
     queued = source if args.dry_run or source == out else _snapshot(source)
@@ -92,8 +94,8 @@ def _flag(name: str) -> str:
 
 def _given_options(args: argparse.Namespace) -> list[str]:
     """For sbatch. Without -n, SLURM counts the ranks from the others."""
-    counts = [count for count in (args.nodes, args.ntasks) if count is not None]
-    if [1, *counts] != sorted([1, *counts]):
+    nodes = 1 if args.nodes is None else args.nodes
+    if nodes < 1 or (args.ntasks is not None and args.ntasks < nodes):
         raise InputError("a job needs at least one rank, and at least one a node")
     for option in args.sbatch:
         if not option.startswith("--"):

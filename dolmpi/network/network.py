@@ -70,7 +70,7 @@ class Network:
     @property
     def A(self) -> np.ndarray:
         """The combination matrix, dense; of a schedule, one for each turn."""
-        links.check_size(self.agents, self.agents**2)
+        links.check_size(self.agents, self.agents**2, 16 * len(self.turns))
         matrices = np.array([turn.sparse().toarray() for turn in self.turns])
         return matrices[0] if len(matrices) == 1 else matrices
 

@@ -11,7 +11,7 @@ from dolmpi.engine.jit.calls import Call, Op
 from dolmpi.engine.machine import EXACT, Query
 from dolmpi.engine.norms import squared_norms
 from dolmpi.errors import InputError
-from dolmpi.memory import require_memory
+from dolmpi.memory import TooLargeError, require_memory
 from dolmpi.options import Options, option
 from dolmpi.problems.site import Site
 from dolmpi.sets import ConstraintSet, as_set
@@ -186,7 +186,7 @@ def check_block_size(site: Site, width: int, itemsize: int = 8, copies: int = LE
         on_every_rank=site.world.size > 1,
     )
     if agents * width > MOST_NUMBERS:
-        raise InputError(
+        raise TooLargeError(
             f"a rank's agents would hold {agents * width:,} numbers, and the limit is "
             f"{MOST_NUMBERS:,}; use more ranks"
         )

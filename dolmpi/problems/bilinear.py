@@ -13,6 +13,7 @@ from dolmpi.engine.jit import compiled
 from dolmpi.engine.machine import EXACT, Query, sample_key
 from dolmpi.engine.norms import squared_norms
 from dolmpi.errors import InputError
+from dolmpi.memory import require_memory
 from dolmpi.options import option
 from dolmpi.problems.base import Block, Problem, as_array, check_block_size
 from dolmpi.problems.site import Site
@@ -145,6 +146,7 @@ class BilinearBlock(Block):
         matrices, self._pooled = np.empty((0, 0, 0)), None
         if stacked is not None:
             own = stacked if len(stacked) == 1 else site.own(stacked)
+            require_memory(16 * own.size, "matrices", on_every_rank=site.world.size > 1)
             matrices = np.array(as_array(own, "matrices"), float, order="C")
             self._pooled = matrices[0] if len(stacked) == 1 else site.pool(matrices, self.weights)
         self.data = _Game(matrices, site.own(moments).copy(), sizes[0])

@@ -49,9 +49,13 @@ def run_in_job(source: Path, changes: list[str], out: Path, launcher: str) -> in
     status = status_of(out)
     if code == BAD_INPUT:
         return code
-    if status in EXIT_CODES and status != "interrupted" and (code == 0 or EXIT_CODES[status]):
+    # The status may be an earlier job's, and a launcher may garble any code but 0.
+    advanced, expected = saved_step(out) > before, EXIT_CODES.get(status or "")
+    if status == "diverged" or (status == "unconverged" and advanced):
         return EXIT_CODES[status]
-    idle = _idle_starts(out, start, advanced=saved_step(out) > before)
+    if code == expected != INTERRUPTED:
+        return code
+    idle = _idle_starts(out, start, advanced)
     try:
         if slurm.retrying(lambda: _requeue_if_cut_short(out, idle, signals)):
             return INTERRUPTED

@@ -48,7 +48,7 @@ _RANK_BYTES = 60_000_000  # at least, of pages that ranks do not share
 
 
 def find_launcher() -> str:
-    """A wheel's launcher lies beside Python. Another one would start the ranks as strangers."""
+    """A wheel's launcher lies beside Python. Another one would start singletons."""
     beside_python = [] if os.environ.get("MPI4PY_LIBMPI") else [sysconfig.get_path("scripts")]
     for folder in (*beside_python, None):
         for name in ("mpiexec", "mpirun"):

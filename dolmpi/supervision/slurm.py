@@ -85,7 +85,10 @@ def submit(script: str, options: list[str], clusters: str | None = None) -> str:
         if attempts and (jobs := queued()):
             return jobs[0]
         attempts += 1
-        return ask("sbatch", "--parsable", *options, file.name).split()[-1].partition(";")[0]
+        answer = ask("sbatch", "--parsable", *options, file.name)
+        if jobs := re.findall(r"^(\d+)(?:;.*)?$", answer, re.MULTILINE) or queued():  # if --quiet
+            return jobs[-1]
+        raise InputError("sbatch accepted the script, but queued no job")
 
     with tempfile.NamedTemporaryFile(prefix="dolmpi-", suffix=".sbatch") as file:
         file.write(os.fsencode(script))

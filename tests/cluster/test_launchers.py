@@ -1,4 +1,4 @@
-"""Doctor, and ranks that are strangers to each other."""
+"""Doctor, and ranks that start as singletons."""
 
 import sys
 
@@ -9,7 +9,7 @@ from dolmpi.supervision.environment import launched_size
 from dolmpi.supervision.library import find_library
 
 # A foreign launcher: two processes that are told their rank in a way that the library cannot use.
-STRANGERS = """#!/bin/sh
+FOREIGN = """#!/bin/sh
 if [ "$1" = --version ]; then echo "{version}"; exit; fi
 shift 2
 export MV2_COMM_WORLD_SIZE=2
@@ -32,10 +32,11 @@ print("solved")
 
 
 @pytest.fixture
-def foreign(tmp_path):
+def foreign(tmp_path, monkeypatch):
+    monkeypatch.setenv("OMPI_MCA_btl_sm_backing_directory", str(tmp_path))  # aborts leave files
     version = "HYDRA 4.0" if find_library().vendor == "Open MPI" else "mpiexec (Open MPI) 5.0"
     launcher = tmp_path / "mpiexec"
-    launcher.write_text(STRANGERS.format(version=version))
+    launcher.write_text(FOREIGN.format(version=version))
     launcher.chmod(0o755)
     return launcher
 
@@ -60,7 +61,7 @@ def test_doctor_finds_a_foreign_launcher_whose_ranks_are_refused(foreign):
 
 
 @pytest.mark.launches
-def test_solve_refuses_strangers_once(foreign):
+def test_solve_refuses_singletons_once(foreign):
     done = launch(foreign, "-n", 2, sys.executable, "-uc", SCRIPT)
     assert done.returncode == 2
     assert (done.stdout.count("alone by choice"), done.stdout.count("solved")) == (4, 0)

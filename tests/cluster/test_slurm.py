@@ -321,3 +321,20 @@ def test_a_heterogeneous_job_has_the_ranks_of_all_its_parts(spec):
     )
     ask("sbatch", "--wait", "job.sbatch")
     assert_unbroken(Path("run"), ranks=3)
+
+
+def test_a_job_too_large_for_its_allocation_says_what_it_needs(spec):
+    spec.write_text("problem = {kind = 'bilinear', size = 10_000_000}")
+    flags = "-n", 2, "--sbatch=--mem=1G", "--sbatch=--quiet", "--json"
+    job = outcome(dolmpi("submit", spec, *flags))["job"]
+    assert not completes(job)
+    told = "of memory on each of this node's 2 ranks, and the SLURM job's limit (--mem) is 1.07 GB"
+    assert Path(f"slurm-{job}.out").read_text().count(told) == 1
+
+
+def test_mpirun_needs_no_network_on_a_node_that_is_not_named_as_its_host(spec):
+    spec.write_text(SPEC.replace("3000", "30"))
+    flags = "--parsable", "--ntasks=2", "--nodelist=n2"
+    job = ask("sbatch", *flags, LAUNCH / "one-node.sbatch", spec)
+    assert completes(job)
+    assert_unbroken(Path(f"runs/spec-{job}"), ranks=2)

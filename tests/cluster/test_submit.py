@@ -100,3 +100,22 @@ def test_users_text_stays_text(text):
     assert len(script.splitlines()) == 3
     done = subprocess.run(["bash"], input=script.encode(), capture_output=True, timeout=30)
     assert done.stdout == os.fsencode(text)
+
+
+def test_this_machines_memory_does_not_limit_the_job(dry_run, monkeypatch):
+    monkeypatch.setenv("SLURM_MEM_PER_NODE", "1")
+    assert "exec " in dry_run("spec.toml", *TABLE, "--set=problem.data=rows.csv")
+
+
+@pytest.mark.parametrize(
+    ("words", "ranks"),
+    [
+        ("--nodes=2 --sbatch=--ntasks-per-node=4", 8),
+        ("--sbatch=--nodes=3-5", 3),
+        ("-n=6 --nodes=2 --sbatch=--ntasks-per-node=4", 6),
+        ("-n=6 --sbatch=--ntasks=7", 7),
+    ],
+)
+def test_the_ranks_are_counted_from_all_the_options(words, ranks, dry_run):
+    with pytest.raises(InputError, match=rf"more ranks \({ranks}\)"):
+        dry_run("spec.toml", "--set=network.agents=2", *words.split())
