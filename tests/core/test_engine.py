@@ -145,7 +145,9 @@ def test_options_without_the_decorator_are_refused():
 def test_steps_allocate_nothing():
     spec = Spec(dm.Bilinear(size=50_000), dm.DOL(0.1, tracking=True), dm.Network(agents=3))
     with ExitStack() as cleanup:
-        program, sizes = Run(spec, World(), cleanup).program, np.full((5, 2), 0.1)
+        run = Run(spec, World(), cleanup)
+        run.recorder.every[0] = 100  # nothing here empties the buffer of records
+        program, sizes = run.program, np.full((5, 2), 0.1)
         program.run(sizes)
         tracemalloc.start()
         cleanup.callback(tracemalloc.stop)
