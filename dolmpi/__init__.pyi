@@ -29,6 +29,7 @@ from .problems.nonconvex_pl import NonconvexPL as NonconvexPL
 from .problems.per_sample_logistic import PerSampleLogistic as PerSampleLogistic
 from .problems.policy_evaluation import PolicyEvaluation as PolicyEvaluation
 from .problems.robust_logistic import RobustLogistic as RobustLogistic
+from .problems.variables import Variable as Variable
 from .report.page import write_report as write_report
 from .runtime.predict import predict as predict
 from .runtime.result import Progress as Progress
@@ -39,8 +40,10 @@ from .runtime.run import Run as Run
 from .runtime.solve import run as run
 from .runtime.solve import solve as solve
 from .runtime.solve import start as start
+from .sets import L1 as L1
 from .sets import Ball as Ball
 from .sets import Box as Box
+from .sets import Prox as Prox
 from .sets import Simplex as Simplex
 from .sweeps.result import SweepResult as SweepResult
 from .sweeps.sweep import sweep as sweep

@@ -5,7 +5,10 @@ from typing import Any, ClassVar
 
 from dolmpi.algorithms.controller import Controller, Controls, FixedSchedule
 from dolmpi.algorithms.schedules import Schedule
+from dolmpi.engine.recording import record
+from dolmpi.engine.segments import Segment
 from dolmpi.engine.step import Step
+from dolmpi.engine.tape import Setting
 from dolmpi.engine.vector import Players, Vector
 from dolmpi.errors import InputError
 from dolmpi.network import Network
@@ -63,9 +66,22 @@ class Algorithm(Schedule):
         """Whether its controller judges the run, from divergence to the default test."""
         return False
 
+    def describe(self, noisy: bool = True) -> str:
+        """The operations of one step on a problem in x and y, a line each.
+
+        >>> import dolmpi as dm
+        >>> print(dm.DGDA().describe())
+        v1 = gradient(z)
+        send z + (-1, 1) mu v1, to combine
+        v2 = receive()
+        keep z = v2
+        """
+        segments = Segment("x", range(1), (1,)), Segment("y", range(1, 2), (1,), sign=-1)
+        return str(record(self.record, Setting(segments, noisy)))
+
     def controller(self, controls: Controls) -> Controller:
         """Collective: what sets the step sizes as the run goes."""
-        return FixedSchedule(self, controls.network)
+        return FixedSchedule(self, controls.network, controls.block.segments)
 
     def estimate(self, s: Step, z: Vector, players: Players = "xy") -> Vector:
         """The field at z: one sample's, or with `storm` (Cutkosky and Orabona, 2019)
@@ -99,7 +115,7 @@ class Algorithm(Schedule):
     def track(self, s: Step, direction: Vector) -> Vector:
         """Each agent's running estimate of the centroid of `direction`."""
         lead = s.memory("tracker_lead")  # v_old - g_old
-        tracker = s.combine((direction + lead).only(direction.players))
+        tracker = s.combine((direction + lead).only(direction.players), conserving=True)
         s.keep(lead, tracker - direction)
         return tracker
 
@@ -114,9 +130,4 @@ class Algorithm(Schedule):
             )
         if self.exact_diffusion and network.is_changing:
             raise InputError("exact_diffusion needs a network that does not change; use tracking")
-        if self.tracking and network.is_random and not network.is_balanced:
-            raise InputError(
-                "tracking cannot work with link_failure or sleep on an unbalanced A: "
-                "each lost message would shift the solution for good"
-            )
         return network

@@ -10,6 +10,7 @@ from dolmpi.algorithms.schedules import Schedule
 from dolmpi.comm.communicator import COSTS
 from dolmpi.engine.machine import EXACT
 from dolmpi.engine.program import Program
+from dolmpi.engine.segments import Segments, by_segment
 from dolmpi.network import Network
 from dolmpi.problems.base import Block
 
@@ -60,7 +61,7 @@ class Controller(Protocol):
     """Its answers depend on the step and on its own state, never on the clock or the rank."""
 
     def step_sizes(self, first: int, stop: int) -> np.ndarray:
-        """A row for each step from `first` finished ones up to `stop`, with no pause between."""
+        """By step and segment, from `first` finished steps up to `stop`, with no pause between."""
 
     def next_pause(self, step: int) -> float:
         """The first step after `step` at which to pause, or infinity. A run asks first with -1."""
@@ -78,12 +79,12 @@ class Controller(Protocol):
 class FixedSchedule:
     """The controller that follows the algorithm's schedule, and never pauses."""
 
-    def __init__(self, schedule: Schedule, network: Network) -> None:
-        self._schedule = schedule
+    def __init__(self, schedule: Schedule, network: Network, segments: Segments) -> None:
+        self._schedule, self._segments = schedule, segments
         self._gap = network.spectral_gap if schedule.schedule == "theorem1" else 1.0
 
     def step_sizes(self, first: int, stop: int) -> np.ndarray:
-        return self._schedule.step_sizes(first, stop, self._gap)
+        return by_segment(self._schedule.step_sizes(first, stop, self._gap), self._segments)
 
     def next_pause(self, step: int) -> float:
         return math.inf

@@ -77,7 +77,7 @@ def _correction(network: Network) -> str | None:
     """The cheapest that works on this network."""
     if network.is_balanced and not network.is_changing:
         return "exact_diffusion"
-    return "tracking" if network.is_balanced or not network.is_random else None
+    return "tracking"
 
 
 def _decay(algorithm: Algorithm, steps: int, tol: float | None) -> dict[str, Any]:

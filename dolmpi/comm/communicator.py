@@ -1,20 +1,25 @@
-"""The graph-aware communicator: each hosted agent's weighted sum of its neighbours' messages."""
+"""The graph-aware communicator: it settles who hears whom, moves the messages, and bills them."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack
+from functools import partial
 from itertools import cycle
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from dolmpi.comm.faults import Faults, drop_links, hold_sleepers, is_asleep
-from dolmpi.comm.links import Links, links_into, routes
+from dolmpi.comm import mixing
+from dolmpi.comm.faults import Faults, drop_links, hold_sleepers, spare_sleepers
+from dolmpi.comm.links import Links, traffic, weighed
+from dolmpi.comm.transport import TURN, Transport
 from dolmpi.comm.world import World
 from dolmpi.engine.draws import root_key
 from dolmpi.engine.jit import compiled
 from dolmpi.engine.jit.calls import Call, Op
 from dolmpi.engine.layout import aligned_zeros
-from dolmpi.engine.sums import weighted_sum
+from dolmpi.engine.machine import INDEX, STEP, Transfer
+from dolmpi.engine.operations import Route
+from dolmpi.engine.sums import rows_of
 from dolmpi.network import Network
 
 if TYPE_CHECKING:  # these import MPI, which one process does without
@@ -24,11 +29,13 @@ if TYPE_CHECKING:  # these import MPI, which one process does without
 COSTS = ("gradient_calls", "rounds", "bytes")
 _GRADIENTS, _ROUNDS, _BYTES = range(3)
 _FAULT_STREAM = 0
-_SLAB_BYTES, _LEAST_SLAB_ROW_BYTES = 1 << 19, 1 << 16  # of a rank's message
+_TILE_BYTES, _LEAST_TILE_ROW_BYTES = 1 << 19, 1 << 16  # of a rank's message
+_SPARES = (-2, -1)  # of a window's slots
 
 
 class Communicator:
-    """Ranks of one node read each other's messages in place. Others send the rows that are due."""
+    """For compiled steps, ranks of one node read each other's messages in place. Otherwise they
+    send the rows that are due."""
 
     def __init__(
         self,
@@ -37,36 +44,36 @@ class Communicator:
         like: np.ndarray,
         clock: np.ndarray,
         seed: int,
+        is_compiled: bool,
         cleanup: ExitStack,
     ) -> None:
-        """Collective. Vectors have the shape and type of `like`: one row a hosted agent."""
-        self._world = world
+        """Collective. The iterates have the shape and type of `like`: one row a hosted agent."""
+        self._world, self._network, self._is_compiled = world, network, is_compiled
         self._options = options = network.options
         self.rounds, self.may_sleep = options.gossip_rounds, options.sleep > 0
         self.costs = np.zeros(len(COSTS))  # this rank's part of the network's totals
         self.waited = np.zeros(2)  # for other ranks: the seconds so far, and whether it is now
-        self._turn = np.zeros(1, np.int64)  # of the schedule
-        self._links = links_into(network.turns, world.hosted(network.agents))
+        self._now = np.zeros(2, np.int64)
+        self._hosted = world.hosted(network.agents)
+        self._weighed = {"combine": weighed(network, "combine", self._hosted)}
+        self._links = self._weighed["combine"][0]
+        self.most_links = int(np.ptp(self._links.starts, axis=1).max())
         key = root_key(seed, _FAULT_STREAM)
         self._faults = Faults(options.link_failure, options.sleep, key, clock)
         self._firsts = world.bounds(network.agents)
         self._hosts = np.repeat(np.arange(world.size), np.diff(self._firsts))
-        self._sources: dict[tuple[int, int], np.ndarray] = {}
+        self._sources: dict[tuple[tuple[int, ...], int], np.ndarray] = {}
 
-        row_bytes = max(_SLAB_BYTES // int(np.diff(self._firsts).max()), _LEAST_SLAB_ROW_BYTES)
-        slabs, like = like[0].nbytes // row_bytes, like[:, : row_bytes // like.itemsize]
+        row_bytes = max(_TILE_BYTES // int(np.diff(self._firsts).max()), _LEAST_TILE_ROW_BYTES)
+        tiles = like[0].nbytes // row_bytes
+        like = like[:, : row_bytes // like.itemsize] if is_compiled else like
         self._window: Window | None = None
         self._collective: Collective | None = None
         if world.size > 1:
-            self._connect(world, network, like, slabs, cleanup)
-        if self._window:
-            self._messages: list[np.ndarray] = self._window.messages
-            self._in_reach: np.ndarray = self._window.addresses  # by slot and rank, or 0
-        else:
-            self._messages = [aligned_zeros(like.shape, like.dtype)]
-            self._in_reach = np.zeros((1, world.size), np.int64)
-            self._in_reach[0, world.rank] = self._messages[0].ctypes.data
-        self.slab_width, self.period = like.shape[1], min(len(self._messages), 2)
+            self._connect(like, tiles, cleanup)
+        self._own_message = aligned_zeros(like.shape, like.dtype)  # which no other rank reads
+        self._slot_count = len(self._window.slots) - len(_SPARES) if self._window else 1
+        self.tile_width, self.period = like.shape[1], min(self._slot_count, 2)
 
     def state(self) -> dict[str, Any]:
         """Collective: the network's costs so far, and each rank's time in exchanges."""
@@ -81,72 +88,120 @@ class Communicator:
 
     def plans(self) -> Iterator[None]:
         """Two slots stay in a cache that ranks share. All of them suit ranks on different dies."""
-        for slots in sorted({self.period, len(self._messages)}):
+        for slots in sorted({self.period, self._slot_count}):
             self._slots = cycle(range(slots))
             yield
 
-    def combination(
-        self, fill: Callable[[np.ndarray], Op], out: np.ndarray, round_: int, is_new: bool
-    ) -> list[Op]:
-        links, turn, slot, width = self._links, self._turn, next(self._slots), out.shape[1]
-        message, timing = self._messages[slot], (self._options.local_steps, self.rounds, round_)
-        charges = is_new and links.first_agent == 0, width * out.itemsize, self.costs
-        exchange: list[Op] = []
-        if self._collective:
-            exchange = [self._collective.exchange(message, width, turn)]
-        if self._window:
-            exchange = self._window.bells.around(exchange, turn, len(links.starts) - 1)
-        if (slot, width) not in self._sources:
-            self._sources[slot, width] = self._addresses(slot, width)
-        return [
-            fill(message[:, :width]),
-            Call(_begin_round, links, turn, self._faults, *timing, *charges),
-            *exchange,
-            Call(_mix, links, turn, self._sources[slot, width], out),
-        ]
+    def transfer(self, route: Route, width: int, is_first: bool, is_nested: bool) -> Transfer:
+        if route.weighting not in self._weighed:
+            self._weighed[route.weighting] = weighed(self._network, route.weighting, self._hosted)
+        (links, refunds), now, window = self._weighed[route.weighting], self._now, self._window
+        message, message_bytes = self._own_message, width * self._own_message.itemsize
+        timing = self._faults.clock, self._options.local_steps, self.rounds, route.round
+        charges = is_first and not self._hosted.start, message_bytes, self.costs
+        start: list[Op] = [Call(_begin_round, links.starts, now, *timing, *charges)]
+        if self._network.is_random:
+            details = self._faults, route.round, message_bytes, self.costs[_BYTES:]
+            start.append(Call(drop_links, links, refunds, now, *details))
+        # Two rounds in a row must not use one slot, and it is not known if a nested one will run.
+        slots: tuple[int, ...] = _SPARES if window and is_nested else (next(self._slots),)
+        if window and is_nested:
+            start.append(Call(mixing.publish, message, width, window.slots[_SPARES[0] :], now))
+        elif window:
+            message = window.slots[slots[0]]
+        transports: list[Transport] = [window.semaphores] if window else []
+        transports += [self._collective] if self._collective else []
+        start += [transport.start(message, width) for transport in transports]
+
+        def finish(out: np.ndarray, mixes: bool) -> list[Op]:
+            waits = [transport.wait() for transport in reversed(transports)]
+            return [*waits, self._reading(links, slots, out, mixes)]
+
+        return Transfer(message[:, :width], start, finish)
+
+    def heard(self, row: int) -> tuple[np.ndarray, np.ndarray]:
+        links, starts = self._links, self._links.starts[self._now[TURN]]
+        own = np.arange(starts[row], starts[row + 1])
+        own = own[(links.speakers[own] != self._hosted[row]) & (links.live_weights[own] > 0)]
+        return own - starts[0], links.live_weights[own]
+
+    def reduce(self, rows: np.ndarray, how: str) -> np.ndarray:
+        """Billed as one round, in which a row goes up and down each edge of a spanning tree."""
+        everyone, total = self._world.gather_rows(self._network.agents, rows), None
+        if everyone is not None:
+            everyone = np.ascontiguousarray(everyone)
+            is_mean = how == "mean"
+            everyone = self._network.perron[:, None] * everyone if is_mean else everyone
+            total = getattr(np, "sum" if is_mean else how)(everyone, axis=0)
+            self.costs[_ROUNDS] += 1
+            self.costs[_BYTES] += 2 * (self._network.agents - 1) * rows[0].nbytes
+        return self._world.broadcast(total)
 
     def hold_sleepers(self, new: np.ndarray, old: np.ndarray) -> Op:
-        return Call(hold_sleepers, new, old, self._faults, self._links.first_agent)
+        return Call(hold_sleepers, new, old, self._faults, self._hosted.start)
 
-    def count_gradients(self, calls: float) -> Op:
-        hosted = self._links.first_agent, len(self._messages[0])
-        return Call(_count_gradients, self.costs, calls, self._faults, *hosted)
+    def count_gradients(self, calls: float, active: np.ndarray, spares_sleepers: bool) -> list[Op]:
+        bill = self.costs[_GRADIENTS:], float(calls), active
+        refund = Call(spare_sleepers, *bill, self._faults, self._hosted.start)
+        return [Call(_count_gradients, *bill), *([refund] if spares_sleepers else [])]
 
-    def _connect(
-        self, world: World, network: Network, like: np.ndarray, slabs: int, cleanup: ExitStack
-    ) -> None:
-        from dolmpi.comm.collective import Collective
+    def _connect(self, like: np.ndarray, tiles: int, cleanup: ExitStack) -> None:
+        from dolmpi.comm.collective import Collective, CompiledCollective
         from dolmpi.comm.mpi import MpiWorld
-        from dolmpi.comm.window import open_window
 
+        world, turns, shared = self._world, self._network.turns, (self._now, self.waited)
         assert isinstance(world, MpiWorld)
-        far = routes(network.turns, self._hosts, world.rank, np.arange(world.size) != world.rank)
-        neighbours = np.union1d(far[0].peers, far[1].peers)
-        self._window = open_window(world, neighbours, like, slabs, self.waited)
-        if self._window:
-            far = routes(network.turns, self._hosts, world.rank, self._window.addresses[0] == 0)
-        if any(world.allgather(far[0].most_rows > 0)):
-            first = self._links.first_agent
-            self._collective = Collective(world, far, first, like, self.waited, cleanup)
+        far = traffic(turns, self._hosts, world.rank, np.arange(world.size) != world.rank)
+        if self._is_compiled:
+            from dolmpi.comm.window import open_window
 
-    def _addresses(self, slot: int, width: int) -> np.ndarray:
-        """For each link, where its speaker's message of that width lies."""
-        speakers, starts = self._links.speakers, self._links.starts
-        hosts, row_bytes = self._hosts[speakers], self._messages[slot][0].nbytes
-        addresses = self._in_reach[slot, hosts] + (speakers - self._firsts[hosts]) * row_bytes
-        if self._collective:
-            for turn in range(len(starts) - 1):
-                links = np.arange(starts[turn, 0], starts[turn, -1])
-                links = links[self._in_reach[slot, hosts[links]] == 0]
-                addresses[links] = self._collective.arrivals(speakers[links], turn, width)
-        return addresses
+            neighbours = np.union1d(far[0].peers, far[1].peers)
+            details = self._now, len(turns), self.waited
+            self._window = open_window(world, neighbours, like, tiles, *details)
+        if self._window:
+            far = traffic(turns, self._hosts, world.rank, self._window.addresses[0] == 0)
+        if any(world.allgather(far[0].most_rows > 0)):
+            kind = CompiledCollective if self._is_compiled else Collective
+            self._collective = kind(world, far, self._hosted.start, like, *shared, cleanup)
+
+    def _reading(self, links: Links, slots: tuple[int, ...], out: np.ndarray, mixes: bool) -> Op:
+        width = out.shape[1]
+        if (slots, width) not in self._sources:
+            self._sources[slots, width] = np.array([self._locate(slot, width) for slot in slots])
+        sources = self._sources[slots, width]
+        if not self._is_compiled:
+            inbox = [self._collective.inbox(width)] if self._collective else []
+            messages = [self._own_message[:, :width], *inbox]
+            return partial(mixing.from_arrays, links, self._now, sources[0], messages, out, mixes)
+        if mixes:
+            return Call(mixing.mix_in_place, links, self._now, sources, rows_of(out))
+        return Call(mixing.copy_in_place, links, self._now, sources, out)
+
+    def _locate(self, slot: int, width: int) -> np.ndarray:
+        """For each link, where its speaker's message of that width lies: its address or, for steps
+        that are not compiled, its place among this rank's rows followed by the inbox's."""
+        speakers, starts, own = self._links.speakers, self._links.starts, self._own_message
+        hosts = self._hosts[speakers]
+        firsts = np.zeros(self._world.size, np.int64)
+        firsts[self._world.rank] = own.ctypes.data
+        firsts = self._window.addresses[slot] if self._window else firsts
+        places = speakers - self._firsts[hosts]
+        found = firsts[hosts] + places * own[0].nbytes if self._is_compiled else places
+        for turn in range(len(starts) - 1):
+            if self._collective:
+                far = np.arange(starts[turn, 0], starts[turn, -1])
+                far, inbox = far[firsts[hosts[far]] == 0], self._collective.inbox(width)
+                rows = self._collective.places(speakers[far], turn)
+                addresses = inbox.ctypes.data + rows * inbox[0].nbytes
+                found[far] = addresses if self._is_compiled else len(own) + rows
+        return found
 
 
 @compiled
 def _begin_round(
-    links: Links,
-    turn: np.ndarray,
-    faults: Faults,
+    starts: np.ndarray,
+    now: np.ndarray,
+    clock: np.ndarray,
     local_steps: int,
     rounds: int,
     round_: int,
@@ -154,32 +209,19 @@ def _begin_round(
     message_bytes: int,
     costs: np.ndarray,
 ) -> None:
-    """Settle who hears whom, and count what that costs."""
-    turns, rows, step = links.starts.shape[0] - 1, links.starts.shape[1] - 1, faults.clock[0]
+    """Settle the turn, and bill every link in it."""
+    turns, rows, step = starts.shape[0] - 1, starts.shape[1] - 1, clock[STEP]
     if (step + 1) % local_steps:
-        turn[0] = turns
+        now[TURN] = turns
         return
-    now = turn[0] = (step // local_steps * rounds + round_) % turns
-    messages = links.starts[now, rows] - links.starts[now, 0] - rows
-    if faults.link_failure > 0 or faults.sleep > 0:
-        messages -= drop_links(links, now, faults, round_)
+    turn = now[TURN] = ((step // local_steps + clock[INDEX]) * rounds + round_) % turns
     costs[_ROUNDS] += counts_round
-    costs[_BYTES] += messages * message_bytes
+    costs[_BYTES] += (starts[turn, rows] - starts[turn, 0] - rows) * message_bytes
 
 
 @compiled
-def _mix(links: Links, turn: np.ndarray, sources: np.ndarray, out: np.ndarray) -> None:
-    starts = links.starts[turn[0]]
-    for row in range(len(out)):
-        heard = slice(starts[row], starts[row + 1])
-        weighted_sum(out, row, 0, out.shape[1], sources[heard], links.live_weights[heard])
-
-
-@compiled
-def _count_gradients(
-    costs: np.ndarray, calls: float, faults: Faults, first_agent: int, rows: int
-) -> None:
-    awake = rows
-    for row in range(rows if faults.sleep > 0 else 0):
-        awake -= is_asleep(faults, first_agent + row)
-    costs[_GRADIENTS] += calls * awake
+def _count_gradients(billed_calls: np.ndarray, calls: float, active: np.ndarray) -> None:
+    count = 0
+    for row in range(len(active)):
+        count += active[row]
+    billed_calls[0] += calls * count

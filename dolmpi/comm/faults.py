@@ -5,8 +5,10 @@ from typing import NamedTuple
 import numpy as np
 
 from dolmpi.comm.links import Links
+from dolmpi.comm.transport import TURN
 from dolmpi.engine.draws import subkey, uniform
 from dolmpi.engine.jit import compiled, inlined
+from dolmpi.engine.machine import STEP, pass_key
 
 
 class Faults(NamedTuple):
@@ -18,35 +20,52 @@ class Faults(NamedTuple):
 
 @inlined
 def is_asleep(faults: Faults, agent: int) -> bool:
-    return (
-        faults.sleep > 0 and uniform(subkey(faults.key, 2 * faults.clock[0]), agent) < faults.sleep
-    )
+    key = subkey(pass_key(faults.key, faults.clock), 2 * faults.clock[STEP])
+    return faults.sleep > 0 and uniform(key, agent) < faults.sleep
 
 
 @inlined
-def drop_links(links: Links, turn: int, faults: Faults, round_: int) -> int:
-    """Set the live weights, and count the links that are down. A link fails in both directions
-    at once, and its weight goes to the listener itself."""
-    starts, down = links.starts[turn], 0
-    key = subkey(subkey(faults.key, 2 * faults.clock[0] + 1), round_)
+def _is_down(faults: Faults, key: np.uint64, first: int, second: int) -> bool:
+    """A link fails in both directions at once."""
+    chance = uniform(subkey(key, min(first, second)), max(first, second))
+    has_failed = chance < faults.link_failure
+    return first != second and (has_failed or is_asleep(faults, first) or is_asleep(faults, second))
+
+
+@compiled
+def drop_links(
+    links: Links,
+    refunds: Links,
+    now: np.ndarray,
+    faults: Faults,
+    round_: int,
+    message_bytes: int,
+    billed_bytes: np.ndarray,
+) -> None:
+    """Set the live weights, and take what is not sent off the bill."""
+    starts, refund_starts = links.starts[now[TURN]], refunds.starts[now[TURN]]
+    key = subkey(subkey(pass_key(faults.key, faults.clock), 2 * faults.clock[STEP] + 1), round_)
     for row in range(len(starts) - 1):
-        listener, own, lost = links.first_agent + row, 0, 0.0
+        agent, refund = links.first_agent + row, 0.0
+        for link in range(refund_starts[row], refund_starts[row + 1]):
+            if _is_down(faults, key, refunds.speakers[link], agent):
+                refund += refunds.weights[link]
         for link in range(starts[row], starts[row + 1]):
             speaker = links.speakers[link]
-            links.live_weights[link] = links.weights[link]
-            chance = uniform(subkey(key, min(speaker, listener)), max(speaker, listener))
-            if speaker == listener:
-                own = link
-            elif (
-                chance < faults.link_failure
-                or is_asleep(faults, speaker)
-                or is_asleep(faults, listener)
-            ):
-                lost += links.weights[link]
+            links.live_weights[link] = links.weights[link] + (refund if speaker == agent else 0.0)
+            if _is_down(faults, key, speaker, agent):
                 links.live_weights[link] = 0.0
-                down += 1
-        links.live_weights[own] += lost
-    return down
+                billed_bytes[0] -= message_bytes
+
+
+@compiled
+def spare_sleepers(
+    billed_calls: np.ndarray, calls: float, active: np.ndarray, faults: Faults, first_agent: int
+) -> None:
+    """Take off the bill the gradients of agents that sit out this whole step."""
+    key = subkey(faults.key, 2 * faults.clock[STEP])
+    for row in range(len(active)):
+        billed_calls[0] -= calls * (active[row] and uniform(key, first_agent + row) < faults.sleep)
 
 
 @compiled

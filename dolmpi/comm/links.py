@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from dolmpi.network import Network
 from dolmpi.network.links import Weights
 
 
@@ -19,7 +20,7 @@ class Links(NamedTuple):
     first_agent: int
 
 
-class Route(NamedTuple):
+class Traffic(NamedTuple):
     """Rows that travel one way between this rank and its peers, in each turn of the schedule."""
 
     peers: np.ndarray
@@ -46,10 +47,34 @@ def links_into(turns: Sequence[Weights], hosted: range) -> Links:
     return Links(np.array(starts), everyone, values, values.copy(), hosted.start)
 
 
-def routes(
+def weighed(network: Network, weighting: str, hosted: range) -> tuple[Links, Links]:
+    """The links into the hosted agents under one of `Route`'s weightings; and, as links too, what
+    each agent adds to its own weight when it cannot reach that other agent."""
+    turns, perron = network.turns, network.perron
+    if weighting == "push":
+        counts = [np.bincount(turn.speakers)[turn.speakers] for turn in turns]
+        turns = [turn._replace(values=1 / own) for turn, own in zip(turns, counts, strict=True)]
+    links = links_into(turns, hosted)
+    # On a balanced network, a link's two ends would get back the same.
+    if (
+        not network.is_random
+        or weighting == "combine"
+        or (weighting == "conserve" and network.is_balanced)
+    ):
+        return links, links
+    reversed_turns = []
+    for agents, speakers, listeners, values in turns:
+        if weighting == "conserve":
+            values = values * perron[listeners] / perron[speakers]
+        order = np.argsort(speakers, kind="stable")
+        reversed_turns.append(Weights(agents, listeners[order], speakers[order], values[order]))
+    return links, links_into(reversed_turns, hosted)
+
+
+def traffic(
     turns: Sequence[Weights], hosts: np.ndarray, rank: int, is_peer: np.ndarray
-) -> tuple[Route, Route]:
-    """The routes from and to those ranks that `is_peer` marks. `hosts` has each agent's rank."""
+) -> tuple[Traffic, Traffic]:
+    """The traffic from and to those ranks that `is_peer` marks. `hosts` has each agent's rank."""
     incoming, outgoing = [], []
     for turn in turns:
         speaking, listening = hosts[turn.speakers], hosts[turn.listeners]
@@ -57,10 +82,10 @@ def routes(
         told = (speaking == rank) & is_peer[listening]
         incoming.append(np.unique(speaking[heard] * len(hosts) + turn.speakers[heard]))
         outgoing.append(np.unique(listening[told] * len(hosts) + turn.speakers[told]))
-    return _route(incoming, len(hosts)), _route(outgoing, len(hosts))
+    return _traffic(incoming, len(hosts)), _traffic(outgoing, len(hosts))
 
 
-def _route(codes: list[np.ndarray], agents: int) -> Route:
+def _traffic(codes: list[np.ndarray], agents: int) -> Traffic:
     peers = np.unique(np.concatenate(codes) // agents)
     counts = [np.bincount(peers.searchsorted(turn // agents), None, len(peers)) for turn in codes]
-    return Route(peers, [turn % agents for turn in codes], np.array(counts))
+    return Traffic(peers, [turn % agents for turn in codes], np.array(counts))

@@ -1,7 +1,7 @@
 """Messages in a window of shared memory, which the ranks of one node read in place.
 
-A rank rings its neighbours' bells when its message is ready, and waits for theirs and no others.
-Messages take turns in two or more slots. A neighbour that has rung for this round has finished
+A rank posts its neighbours' semaphores when its message is ready, and waits for theirs alone.
+Messages take turns in two or more slots. A neighbour that has posted for this round has finished
 reading the last round's, so every slot but this round's is free.
 """
 
@@ -17,8 +17,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from mpi4py import MPI
 
-from dolmpi.comm.bells import BELL_BYTES, Bells
 from dolmpi.comm.mpi import MpiWorld
+from dolmpi.comm.semaphores import SEMAPHORE_BYTES, Semaphores
 
 SHARED_MEMORY = "DOLMPI_SHARED_MEMORY"  # 0 sends every message through the collective
 _BACKING = "/dev/shm"
@@ -28,33 +28,39 @@ _EVICTING_BYTES = 20 << 20
 
 
 class Window(NamedTuple):
-    messages: list[np.ndarray]  # this rank's, by slot
+    slots: (
+        np.ndarray
+    )  # this rank's messages. The last two are spare, for rounds that may be skipped
     addresses: np.ndarray  # of messages, by slot and rank; 0 for a rank of another node
-    bells: Bells
+    semaphores: Semaphores
 
 
 def open_window(
-    world: MpiWorld, neighbours: np.ndarray, like: np.ndarray, slabs: int, waited: np.ndarray
+    world: MpiWorld, neighbours: np.ndarray, like: np.ndarray, tiles: int, *details: Any
 ) -> Window | None:
     """Collective: a window for so many messages a round, if the node has other ranks, and room.
 
     `neighbours` are the ranks whose messages this one reads, and those that read its own.
+    `details` are the last arguments of `Semaphores`.
     """
-    slot_bytes = math.ceil(max(world.allgather(like.nbytes)) / BELL_BYTES) * BELL_BYTES
-    slots = 2 * max(min(slabs, _EVICTING_BYTES // slot_bytes) // 2, 1)
+    slot_bytes = math.ceil(max(world.allgather(like.nbytes)) / SEMAPHORE_BYTES) * SEMAPHORE_BYTES
+    count = 2 * max(min(tiles, _EVICTING_BYTES // slot_bytes) // 2, 1) + 2
     node: Any = world.comm.Split_type(MPI.COMM_TYPE_SHARED)
     ranks, window = node.allgather(world.rank), None
-    # Each rank's part has a bell for every rank, and then its slots.
-    *offsets, part_bytes = (len(ranks) * BELL_BYTES + slot_bytes * np.arange(slots + 1)).tolist()
+    # Each rank's part has a semaphore for every rank, and then its slots.
+    edges = len(ranks) * SEMAPHORE_BYTES + slot_bytes * np.arange(count + 1)
+    *offsets, part_bytes = edges.tolist()
     if len(ranks) > 1 and (memory := _share(node, len(ranks) * part_bytes)):
         parts = np.frombuffer(memory, np.uint8).reshape(len(ranks), part_bytes)
         starts = parts.ctypes.data + part_bytes * np.arange(len(ranks))
-        addresses = np.zeros((slots, world.size), np.int64)
+        addresses = np.zeros((count, world.size), np.int64)
         addresses[:, ranks] = np.add.outer(offsets, starts)
         near = np.flatnonzero(np.isin(ranks, neighbours))
-        bells = starts[node.rank] + near * BELL_BYTES, starts[near] + node.rank * BELL_BYTES
-        messages = [np.ndarray(like.shape, like.dtype, parts[node.rank], at) for at in offsets]
-        window = Window(messages, addresses, Bells(*bells, world.comm, waited))
+        own, theirs = starts[node.rank] + near * SEMAPHORE_BYTES, starts[near]
+        semaphores = Semaphores(own, theirs + node.rank * SEMAPHORE_BYTES, world.comm, *details)
+        strides = slot_bytes, like[0].nbytes, like.itemsize
+        slots = np.ndarray((count, *like.shape), like.dtype, parts[node.rank], offsets[0], strides)
+        window = Window(slots, addresses, semaphores)
         node.Barrier()
     node.Free()
     return window

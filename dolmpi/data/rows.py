@@ -1,12 +1,8 @@
 """A rank's feature rows, dense or sparse, and the two operations that kernels need on them."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from llvmlite import ir
-from numba import types
-from numba.core import cgutils
-from numba.extending import intrinsic
 
 from dolmpi.engine.jit import inlined
 
@@ -61,19 +57,3 @@ def row_add(rows: Rows, row: int, scale: float, vector: np.ndarray) -> None:
     else:
         for at in range(stop - start):
             vector[at] += scale * rows.values[start + at]
-
-
-@intrinsic
-def prefetch(_: Any, array: Any, index: Any) -> Any:
-    """Ask the processor to start loading array[index]. An index past the end is harmless."""
-
-    def codegen(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        data = context.make_array(array)(context, builder, values[0]).data
-        address = builder.bitcast(builder.gep(data, [values[1]]), cgutils.voidptr_t)
-        word = ir.IntType(32)
-        kind = ir.FunctionType(ir.VoidType(), [address.type, word, word, word])
-        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
-        builder.call(function, [address, word(0), word(3), word(1)])  # read, keep, data
-        return context.get_dummy_value()
-
-    return types.none(array, types.int64), codegen

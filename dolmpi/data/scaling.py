@@ -4,8 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from dolmpi.engine.jit import compiled
-from dolmpi.engine.sums import pointer
+from dolmpi.engine.jit import OBSTACLE, compiled, pointer
 from dolmpi.readers.table import in_threads
 
 LARGEST = 10.0  # no scaled training value is further from zero
@@ -44,6 +43,8 @@ def standardise(
         rest = centre, 1 / scale, places[rows], out
         if isinstance(source, np.ndarray):
             return _place(source, *rest)
+        if OBSTACLE:
+            return _place(np.column_stack(source), *rest)
         columns = [read_only(column) for column in source]
         addresses = np.array([column.ctypes.data for column in columns])
         _place_columns(addresses, np.empty((width, block_rows(width, 30_000))), *rest)

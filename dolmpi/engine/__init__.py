@@ -1,1 +1,1 @@
-"""Turns one step of an algorithm into calls on fixed buffers, and runs those without Python."""
+"""Records one step of an algorithm as a list of operations, and runs that list again and again."""

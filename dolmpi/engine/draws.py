@@ -11,6 +11,7 @@ import numpy as np
 from dolmpi.engine.jit import compiled, inlined
 
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
+DISTRIBUTIONS = "uniform", "normal"
 _LAYERS = 256
 _TAIL = 3.6541528853610088  # where the base layer ends, for 256 layers
 

@@ -1,91 +1,124 @@
-"""What a step runs on. Problems, constraint sets and the communicator implement these parts."""
+"""What a step runs on. Problems and the communicator implement these parts."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
-from typing import NamedTuple, Protocol
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
 from dolmpi.engine.draws import subkey
 from dolmpi.engine.jit import inlined
 from dolmpi.engine.jit.calls import Op
-
-LONGEST_STRETCH = 4096  # steps that run without a return to Python
+from dolmpi.engine.operations import Route
+from dolmpi.engine.segments import LONGEST_STRETCH, Segments
+from dolmpi.engine.tape import Setting
 
 FRESH, REPEATED, EXACT = range(3)
 
+# A clock holds the number of finished steps and, inside a step's loops, a number that tells each
+# pass from all others, and the innermost loop's count of passes. Both are 0 outside them.
+STEP, PASS, INDEX = range(3)
+
+
+def new_clock() -> np.ndarray:
+    return np.zeros(3, np.int64)
+
+
+@inlined
+def pass_key(key: np.uint64, clock: np.ndarray) -> np.uint64:
+    """A key of its own for each pass of a loop."""
+    return np.uint64(key) + np.uint64(clock[PASS])
+
+
+@inlined
+def begin_pass(clock: np.ndarray, outer_pass: int, index: int) -> None:
+    clock[PASS], clock[INDEX] = ((outer_pass % 2_147_483_647) << 31) + index + 1, index
+
 
 class Query(NamedTuple):
-    """A request to write (grad x, grad y) at each row of `points` into that row of `out`."""
+    """A request to write the gradients at each row of `points` into that row of `out`."""
 
     points: np.ndarray
     out: np.ndarray
-    wants_x: bool  # a part that is not wanted may be left as it is
+    wants_x: bool  # a player's part that is not wanted may be left as it is
     wants_y: bool
     constant: float  # an affine gradient's constant term is to be multiplied by this
     sampling: int  # a FRESH sample, the last one REPEATED, or the EXACT expectation
     key: np.uint64
     first_agent: int
     clock: np.ndarray
+    active: np.ndarray  # by row: the others must draw no sample, and need no answer
 
 
 @inlined
 def sample_key(query: Query, row: int, player: int) -> np.uint64:
     """The key of this step's sample for one hosted agent and one player (0 for x, 1 for y)."""
-    return subkey(subkey(query.key, query.first_agent + row), 2 * query.clock[0] + player)
+    own = subkey(pass_key(query.key, query.clock), query.first_agent + row)
+    return subkey(own, 2 * query.clock[STEP] + player)
 
 
 class Gradients(Protocol):
-    start: np.ndarray  # one row a hosted agent, x and y side by side
-    size_x: int
+    start: np.ndarray  # one row a hosted agent, its segments side by side
+    segments: Segments
     noisy: bool
     affine: bool
+    joint: bool
+    device: Any  # torch's, if queries may hold tensors there in place of arrays
 
     def gradients(self, queries: Sequence[Query]) -> list[Op]:
         """Ops that answer all the queries from one sample."""
 
 
-class Constraint(Protocol):
-    @property
-    def in_log_space(self) -> bool:
-        """Whether iterates are the logarithms of points."""
+class Transfer(NamedTuple):
+    """One round's messages, for a tile of columns."""
 
-    def projection(self, source: np.ndarray, out: np.ndarray, columns: range) -> Op: ...
+    message: np.ndarray  # to be filled before it starts
+    start: list[Op]
+    finish: Callable[[np.ndarray, bool], list[Op]]  # into this array: mixed, or else by link
 
 
 class Combiner(Protocol):
-    slab_width: int  # the most columns in a message
-    period: int  # combinations repeat in the order of their making, a multiple of this at a time
+    tile_width: int  # the most columns in a message
+    period: int  # transfers repeat in the order of their making, a multiple of this at a time
+    most_links: int  # into the hosted agents, in one round
     rounds: int
     may_sleep: bool
 
     def plans(self) -> Iterator[None]:
-        """Yields before each way of making combinations. They differ only in their speed."""
+        """Yields before each way of making transfers. They differ only in their speed."""
 
-    def combination(
-        self, fill: Callable[[np.ndarray], Op], out: np.ndarray, round_: int, is_new: bool
-    ) -> list[Op]:
-        """Ops for out = A.T @ message, on a slab of columns, with `fill(message)` first among them.
+    def transfer(self, route: Route, width: int, is_first: bool, is_nested: bool) -> Transfer:
+        """A round `is_first` in its first tile. One that `is_nested` is in a branch or a loop."""
 
-        A round `is_new` in its first slab.
-        """
+    def heard(self, row: int) -> tuple[np.ndarray, np.ndarray]:
+        """The links by which a hosted agent heard others in the last round, and their weights."""
+
+    def reduce(self, rows: np.ndarray, how: str) -> np.ndarray:
+        """Collective: one row, from all agents' rows."""
 
     def hold_sleepers(self, new: np.ndarray, old: np.ndarray) -> Op: ...
 
-    def count_gradients(self, calls: float) -> Op: ...
+    def count_gradients(
+        self, calls: float, active: np.ndarray, spares_sleepers: bool
+    ) -> list[Op]: ...
 
 
-@dataclass(frozen=True)
+@dataclass
 class Machine:
     problem: Gradients
-    constraints: tuple[Constraint | None, Constraint | None]
     combiner: Combiner
-    gains: np.ndarray  # each hosted agent's gradient is scaled by its gain
+    gains: np.ndarray  # each hosted agent's gradient for shared variables is scaled by its gain
+    perron: np.ndarray  # of the hosted agents
     seed: int
     first_agent: int
-    clock: np.ndarray  # clock[0] is the number of finished steps
-    step_sizes: np.ndarray  # (mu_x, mu_y) of step i, in row i % LONGEST_STRETCH
+    clock: np.ndarray
+    step_sizes: np.ndarray = field(init=False)  # step i's, by segment, in row i % LONGEST_STRETCH
 
-    def columns(self, players: str) -> range:
-        split, width = self.problem.size_x, self.problem.start.shape[1]
-        return range(0 if "x" in players else split, width if "y" in players else split)
+    def __post_init__(self) -> None:
+        self.step_sizes = np.zeros((LONGEST_STRETCH, len(self.problem.segments)))
+
+    @property
+    def setting(self) -> Setting:
+        problem, combiner = self.problem, self.combiner
+        facts = problem.noisy, problem.affine, problem.joint, combiner.rounds, combiner.may_sleep
+        return Setting(problem.segments, *facts)

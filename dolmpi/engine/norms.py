@@ -13,6 +13,14 @@ def squared_norm(vector: np.ndarray) -> float:
     return total
 
 
+@inlined(fastmath={"reassoc"})
+def dot(first: np.ndarray, second: np.ndarray) -> float:
+    total = 0.0
+    for at in range(len(first)):
+        total += np.float64(first[at]) * second[at]
+    return total
+
+
 def squared_norms(rows: np.ndarray) -> np.ndarray:
     return _squared_norms(np.require(rows, requirements=["C", "W"]))
 

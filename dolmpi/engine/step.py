@@ -1,49 +1,58 @@
 """The operations that an algorithm is written in."""
 
 from collections.abc import Callable
-from functools import partial
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
-from dolmpi.engine.draws import root_key
+from dolmpi.engine import operations as ops
+from dolmpi.engine.control import Control
+from dolmpi.engine.draws import DISTRIBUTIONS
 from dolmpi.engine.jit import compiled
-from dolmpi.engine.jit.calls import Call, Op
-from dolmpi.engine.machine import FRESH, Machine, Query
-from dolmpi.engine.sums import summation
-from dolmpi.engine.tape import Tape
-from dolmpi.engine.vector import PLAYERS, Players, Signal, StepSize, Vector
+from dolmpi.engine.memories import Memories
+from dolmpi.engine.segments import Segments, span, unnamed
+from dolmpi.engine.signal import Signal
+from dolmpi.engine.tape import SCALAR, Tape, inputs
+from dolmpi.engine.vector import Players, StepSize, Vector, entrywise
 from dolmpi.errors import InputError, unknown
 
-
-class Memory(Vector):
-    """A vector that one step leaves for the next."""
-
-    def __init__(self, name: str, start: Vector | None) -> None:
-        self.name, self.signal = name, Signal()
-        self.started = "xy" if name == "z" else _present(start) if start else ""
-        super().__init__(Vector.of(self.signal).terms)
+_FIRST_DRAW = 2**30  # the streams before it are the samples'
 
 
-class Step:
-    """Records one step. An algorithm's `step` runs once, and what it recorded runs every step."""
+class Step(Memories, Control):
+    """Records one step. An algorithm's `step` runs once, and what it recorded runs every step.
+
+    Attributes:
+        mu: this step's sizes; `s.mu * v` scales each variable's part of v by its own.
+        agent: each agent's number, as a scalar.
+        perron: each agent's Perron weight, as a scalar.
+
+    Example:
+        def step(self, s: dm.Step, z: dm.Vector) -> dm.Vector:
+            return s.project(s.combine(z - s.mu * s.field(z)))
+    """
 
     def __init__(self, tape: Tape) -> None:
-        self._tape, self._machine = tape, tape.machine
-        self._samples = 0
-        self.mu = StepSize(tape.signal)
+        super().__init__(tape)
+        self.mu = StepSize()
+        self.agent = self._of(Signal(SCALAR, "agent", constant="agent"))
+        self.perron = self._of(Signal(SCALAR, "perron", constant="perron"))
         self.projected: set[str] = set()
-        self.memories: dict[str, Memory] = {}
-        self.gradient_calls = 0.0
+        self._samples = self._draws = 0
 
     @property
     def noisy(self) -> bool:
         """Whether gradients are sampled. If not, last step's field can be reused."""
-        return self._machine.problem.noisy
+        return self._tape.setting.noisy
+
+    @property
+    def number(self) -> Vector:
+        """How many steps are finished, as a common scalar."""
+        return self._of(self._tape.computed(ops.Compute, SCALAR, (), _step_number))
 
     def blank(self) -> "Step":
         """A step whose record is never run."""
-        return Step(Tape(self._machine))
+        return Step(Tape(self._tape.setting))
 
     def field(self, *at: Vector | tuple[float, Vector], players: Players = "xy") -> Vector:
         """The field F = (grad x, -grad y) on one fresh sample.
@@ -52,107 +61,119 @@ class Step:
         """
         if players not in ("x", "y", "xy"):
             raise unknown("players", players, ["x", "y", "xy"])
-        tape, machine = self._tape, self._machine
+        tape, setting = self._tape, self._tape.setting
         pairs = [(1.0, item) if isinstance(item, Vector) else item for item in at]
-        weighted = [(weight, tape.points(tape.signal(z))) for weight, z in pairs]
-        self.gradient_calls += len(weighted) * len(players) / 2
+        weighted = [(weight, self._like_iterate(z, "s.field")) for weight, z in pairs]
+        weighted = [(weight, self.point(z)) for weight, z in weighted]
+        everyone = {segment.player for segment in tape.segments}
+        if not (wanted := everyone & set(players)):
+            return Vector(tape, tape.segments, {})
+        calls = len(weighted) * (1 if setting.joint else len(wanted) / len(everyone))
         constant = 1.0
-        if machine.problem.affine:  # one evaluation, at the weighted sum, gives the same result
+        if setting.affine:  # one evaluation, at the weighted sum, gives the same result
             constant = float(sum(weight for weight, _ in weighted))
-            weighted = [(1.0, tape.signal(_total(weighted)))]
+            weighted = [(1.0, self._total(weighted))]
         self._samples += 1
-        key, count = root_key(machine.seed, self._samples), len(weighted)
-        wants = "x" in players, "y" in players
-        details = *wants, constant, FRESH, key, machine.first_agent, machine.clock
+        points = tuple(z.evaluated() for _, z in weighted)
+        outs = tuple(Signal(tape.segments) for _ in points)
+        details = players, calls, constant, self._samples, self._condition
+        tape.add(ops.Gradient(outs, points, *details))
+        found = [(weight, self._of(out)) for (weight, _), out in zip(weighted, outs, strict=True)]
+        return self._total(found).scaled(1, -1).only(players)
 
-        def bind(*arrays: np.ndarray) -> list[Op]:
-            points, outs = arrays[:count], arrays[count:]
-            queries = [Query(z, out, *details) for z, out in zip(points, outs, strict=True)]
-            ops = machine.problem.gradients(queries)
-            if (machine.gains != 1).any():
-                ops += [
-                    Call(_scale_rows, out, machine.gains, span.start, span.stop) for out in outs
-                ]
-            return ops
+    def point(self, z: Vector) -> Vector:
+        """The point that the iterate z stands for, which differs on an entropic simplex."""
+        return self._of(self._tape.points(z.evaluated()))
 
-        span, outs = machine.columns(players), [(weight, Signal()) for weight, _ in weighted]
-        tape.add(bind, *(signal for _, signal in weighted + outs))
-        return _total(outs).scaled(1, -1).only(players)
+    def project(self, vector: Vector, factor: float = 1.0) -> Vector:
+        """Each variable brought back into its set, or through its proximal map at `factor` times
+        its step size."""
+        tape, out = self._tape, Signal(self._tape.segments)
+        mapped = {each.name for each in tape.segments if each.prox} & vector.players
+        for at, segment in enumerate(self._like_iterate(vector, "s.project").segments):
+            if segment.name in mapped:
+                tape.add(ops.Prox((out,), (vector.evaluated(),), at, float(factor)))
+        self.projected |= mapped
+        return self._of(out).only(mapped) + vector.only(vector.players - mapped)
 
-    def combine(self, vector: Vector) -> Vector:
-        """A.T @ vector: each agent's weighted average over its neighbours."""
-        players = vector.players
-        for round_ in range(self._machine.combiner.rounds if vector.terms else 0):
-            out, bind = Signal(), partial(_combination, self._machine, vector, round_)
-            self._tape.add(bind, out, *vector.signals, columns=self._machine.columns(players))
-            vector = Vector.of(out).only(players)
-        return vector
+    def combine(self, vector: Vector, conserving: bool = False) -> Vector:
+        """A.T @ vector: each agent's weighted average over its neighbours.
 
-    def project(self, vector: Vector) -> Vector:
-        """Each player's part brought back into its constraint set."""
-        out = Signal()
-        parts = Vector({})
-        for player, constraint in zip(PLAYERS, self._machine.constraints, strict=True):
-            if constraint and player in vector.players:
-                bind = partial(constraint.projection, columns=self._machine.columns(player))
-                self._tape.add(bind, self._tape.signal(vector), out)
-                parts += Vector.of(out).only(player)
-                self.projected.add(player)
-            else:
-                parts += vector.only(player)
-        return parts
+        A failed link's weight goes to its listener or, if `conserving`, back to its speaker, which
+        keeps the centroid on any network. No exchange touches private parts.
+        """
+        return self._gossip(vector, "conserve" if conserving else "combine")
 
-    def memory(self, name: str, start: Vector | None = None) -> Memory:
-        """What the last step passed to `keep`; in the first step `start`, or zero."""
-        taken = sum(known.split("#")[0] == name for known in self.memories)
-        memory = Memory(f"{name}#{taken + 1}" if taken else name, start)
-        self.memories[memory.name] = memory
-        if start is not None:
-            self._tape.evaluate(start, memory.signal, first_step_only=True)
-        return memory
+    def push(self, vector: Vector) -> Vector:
+        """Each agent splits the vector equally among its listeners and itself, and adds up the
+        shares that it gets. The sum over all agents is kept, also where links fail."""
+        return self._gossip(vector, "push")
 
-    def keep(self, memory: Memory, vector: Vector) -> Vector:
-        """Leave the vector in `memory` for the next step, and return it."""
-        signal = self._tape.signal(vector)
-        remembered = [name for name, other in self.memories.items() if other.signal is signal]
-        # Only the iterate's ring is extended in place, and only if no agent can sleep on it.
-        can_share = remembered == ["z"] and memory.name != "z"
-        is_taken = remembered and (not can_share or self._machine.combiner.may_sleep)
-        # A part that the start fills and the vector lacks would stay in the ring.
-        stale = [player for player in memory.started if player not in _present(vector)]
-        if signal.is_kept or is_taken or stale:
-            signal = self._tape.evaluate(vector, Signal())
-        for span in map(self._machine.columns, stale):  # type: ignore[arg-type]
-            self._tape.add(partial(Call, _clear, span.start, span.stop), signal)
-        memory.signal.delays, signal.is_kept = signal, True
-        return Vector.of(signal).only(vector.players)
+    def aggregate(self, function: Callable[..., np.ndarray], vector: Vector) -> Vector:
+        """One round in which each agent gets `function(own, messages, weights)` in place of a mix.
 
-    def previous(self, name: str, vector: Vector, start: Vector | None = None) -> Vector:
-        """The vector as it was in the last step. In the first step: `start`, or as it is now."""
-        if start is None and len(vector.terms) == 1:
-            ((term, weights),) = vector.terms.items()
-            if weights != (1, 1) and not term.times_step_size:  # saves writing a scaled copy
-                return self.previous(name, Vector.of(term.signal)).scaled(*weights)
-        memory = self.memory(name, vector if start is None else start)
-        self.keep(memory, vector)
-        return memory.only(vector.players)
+        `messages` has a row for each other agent that it heard, and `weights` their entries of A.
+        """
+        shared = self._shared(vector, "s.aggregate")
+        heard, out = Signal(vector.segments, by_link=True), Signal(vector.segments)
+        self._exchange(shared, ops.Route("combine", 0), heard)
+        details = function, span(shared.present)
+        self._tape.add(ops.Aggregate((out,), (vector.evaluated(), heard), *details))
+        return self._with_private(self._of(out), shared, vector)
 
-    def apply(self, function: Callable[..., np.ndarray], *vectors: Vector) -> Vector:
-        """Any numpy function of the vectors, each given as an array with one row an agent."""
+    def reduce(self, vector: Vector, how: Literal["mean", "sum", "max", "min"] = "mean") -> Vector:
+        """Over the whole network, and so best kept small and rare. The mean is the centroid."""
+        if how not in ("mean", "sum", "max", "min"):
+            raise unknown("reduction", how, ["mean", "sum", "max", "min"])
+        shared, out = self._shared(vector, "s.reduce"), Signal(vector.segments, is_common=True)
+        self._tape.add(ops.Reduce((out,), (shared.evaluated(),), how, span(shared.present)))
+        return self._with_private(self._of(out), shared, vector)
 
-        def bind(out: np.ndarray, *arrays: np.ndarray) -> Op:
-            def op() -> None:
-                result = function(*(array.copy() for array in arrays))  # it may work in place
-                if np.shape(result) not in (out.shape, (len(out), 1)):
-                    raise InputError(
-                        f"the function given to apply must return a row for each agent, here "
-                        f"{out.shape}, not {np.shape(result)}; reduce with axis=1, keepdims=True"
-                    )
-                np.copyto(out, result)
+    def dot(self, first: Vector, second: Vector) -> Vector:
+        """Each agent's inner product of the two, as a scalar."""
+        if first.segments != second.segments:
+            raise InputError("s.dot needs two vectors of one width")
+        signals = first.evaluated(), second.evaluated()
+        return self._of(self._tape.computed(ops.Dot, SCALAR, signals))
 
-            return op
+    def sqrt(self, vector: Vector) -> Vector:
+        """Of each entry."""
+        return entrywise(self._tape, "sqrt", vector)
 
-        return self._computed(bind, vectors)
+    def maximum(self, first: Vector | float, second: Vector | float) -> Vector:
+        """Of each pair of entries."""
+        return entrywise(self._tape, "maximum", first, second)
+
+    def minimum(self, first: Vector | float, second: Vector | float) -> Vector:
+        """Of each pair of entries."""
+        return entrywise(self._tape, "minimum", first, second)
+
+    def random(
+        self,
+        distribution: Literal["uniform", "normal"] = "uniform",
+        *,
+        like: Vector | None = None,
+        common: bool = False,
+    ) -> Vector:
+        """Fresh random numbers: a scalar, or a vector `like` another. They are each agent's own,
+        or `common` to all, and depend neither on the ranks nor on a resume."""
+        if distribution not in DISTRIBUTIONS:
+            raise unknown("distribution", distribution, DISTRIBUTIONS)
+        self._draws += 1
+        out = Signal(SCALAR if like is None else like.segments, is_common=common)
+        self._tape.add(ops.Draw((out,), (), distribution, _FIRST_DRAW + self._draws))
+        return self._of(out)
+
+    def apply(
+        self, function: Callable[..., np.ndarray], *vectors: Vector, width: int | None = None
+    ) -> Vector:
+        """Any numpy function of the vectors, each given as an array with one row an agent.
+
+        The result is like the widest of them, unless it has a `width` of its own.
+        """
+        out = Signal(self._result_segments(vectors, width))
+        self._tape.add(ops.Apply((out,), tuple(each.evaluated() for each in vectors), function))
+        return self._of(out)
 
     def compute(
         self,
@@ -160,59 +181,61 @@ class Step:
         *vectors: Vector,
         constants: tuple[Any, ...] = (),
         entrywise: bool = False,
+        width: int | None = None,
     ) -> Vector:
         """`apply`, compiled: numba's `kernel(out, *arrays, clock, *constants)` fills out.
 
         An `entrywise` kernel treats each entry by itself, and so may be given any part of them.
         """
-        clock = self._machine.clock
+        out = Signal(self._result_segments(vectors, width))
+        signals = tuple(each.evaluated() for each in vectors)
+        is_tiled = entrywise and all(signal.width == out.width for signal in signals)
+        columns = range(out.width) if is_tiled else None
+        self._tape.add(ops.Compute((out,), signals, kernel, constants, columns=columns))
+        return self._of(out)
 
-        def bind(*arrays: np.ndarray) -> Op:
-            return Call(kernel, *arrays, clock, *constants)
+    def _gossip(self, vector: Vector, weighting: Any) -> Vector:
+        mixed = shared = self._shared(vector, "an exchange")
+        for round_ in range(self._tape.setting.gossip_rounds if shared.terms else 0):
+            out = Signal(vector.segments)
+            self._exchange(mixed, ops.Route(weighting, round_), out)
+            mixed = self._of(out).only(shared.players)
+        return self._with_private(mixed, shared, vector)
 
-        def bind_slab(slab: range, *arrays: np.ndarray) -> Op | list[Op]:
-            if all(array.flags.c_contiguous for array in arrays):
-                return bind(*arrays)
-            return [bind(*(row[None] for row in rows)) for rows in zip(*arrays, strict=True)]
+    def _exchange(self, vector: Vector, route: ops.Route, out: Signal) -> None:
+        if columns := span(vector.present):
+            self._tape.add(ops.Send((), inputs(vector.terms), vector.terms, route, columns=columns))
+            self._tape.add(ops.Receive((out,), (), columns=columns))
 
-        if entrywise:
-            return self._computed(bind_slab, vectors, self._machine.columns("xy"))
-        return self._computed(bind, vectors)
+    def _shared(self, vector: Vector, what: str) -> Vector:
+        if self._condition and not self._condition.is_common:
+            raise InputError(
+                f"{what} needs all agents, so it cannot be in a branch that only some take; "
+                "branch on s.random(common=True), s.number or the result of s.reduce"
+            )
+        return vector.weighted(not segment.private for segment in vector.segments)
 
-    def _computed(
-        self, bind: Callable[..., Any], vectors: tuple[Vector, ...], columns: range | None = None
-    ) -> Vector:
-        out = Signal()
-        self._tape.add(bind, out, *map(self._tape.signal, vectors), columns=columns)
-        return Vector.of(out)
+    def _with_private(self, exchanged: Vector, shared: Vector, given: Vector) -> Vector:
+        names = {segment.name for segment in shared.present}
+        return exchanged.only(names) + given.weighted(each.private for each in given.segments)
 
+    def _like_iterate(self, vector: Vector, what: str) -> Vector:
+        if vector.segments != self._tape.segments:
+            raise InputError(f"{what} needs a vector like the iterate, not one of its own width")
+        return vector
 
-def _combination(
-    machine: Machine, vector: Vector, round_: int, slab: range, out: np.ndarray, *terms: np.ndarray
-) -> list[Op]:
-    def fill(message: np.ndarray) -> Op:
-        return summation(machine, vector, slab, message, *terms)
+    def _result_segments(self, vectors: tuple[Vector, ...], width: int | None) -> Segments:
+        own = [vector.segments for vector in vectors]
+        if width is None and (not own or self._tape.segments in own):
+            return self._tape.segments
+        return unnamed(width or max(vector.width for vector in vectors))
 
-    is_new = slab.start == machine.columns(vector.players).start
-    return machine.combiner.combination(fill, out, round_, is_new)
-
-
-def _total(weighted: list[tuple[float, Signal]]) -> Vector:
-    return sum((weight * Vector.of(signal) for weight, signal in weighted), Vector({}))
-
-
-def _present(vector: Vector) -> str:
-    return vector.players if vector.terms else ""
+    def _total(self, weighted: list[tuple[float, Vector]]) -> Vector:
+        nothing = Vector(self._tape, self._tape.segments, {})
+        return sum((weight * vector for weight, vector in weighted), nothing)
 
 
 @compiled
-def _clear(first: int, stop: int, rows: np.ndarray) -> None:
-    rows[:, first:stop] = 0
-
-
-@compiled
-def _scale_rows(rows: np.ndarray, gains: np.ndarray, first: int, stop: int) -> None:
-    for row in range(len(rows)):
-        gain = rows.dtype.type(gains[row])
-        for at in range(np.uint64(first), np.uint64(stop)):
-            rows[row, at] *= gain
+def _step_number(out: np.ndarray, clock: np.ndarray) -> None:
+    for row in range(len(out)):
+        out[row, 0] = clock[0]

@@ -1,82 +1,99 @@
-"""The list of what one step does, in terms of signals."""
+"""The list of operations while it is being recorded."""
 
-import math
-from collections.abc import Callable
-from functools import partial
-from typing import NamedTuple
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, NamedTuple
 
-import numpy as np
+from dolmpi.engine import operations as ops
+from dolmpi.engine.segments import Segments, span, unnamed
+from dolmpi.engine.signal import Signal, Term, Terms
 
-from dolmpi.engine.jit import compiled
-from dolmpi.engine.jit.calls import Call, Op
-from dolmpi.engine.machine import Machine
-from dolmpi.engine.sums import summation
-from dolmpi.engine.vector import Signal, Vector
+SCALAR = unnamed(1)
 
 
-class Entry(NamedTuple):
-    """`bind(*buffers)` makes the ops, from the signals' buffers.
+class Setting(NamedTuple):
+    """All that a step may know, as it is recorded, of the problem and the network."""
 
-    Ops that treat each column by itself name their `columns`. They can then run on a slab of these
-    at a time, and `bind(slab, *buffers)` sees that slab alone.
-
-    `bind` must not refer to the tape: a cycle would keep a finished run's buffers in memory.
-    """
-
-    bind: Callable[..., Op | list[Op]]
-    signals: tuple[Signal, ...]
-    columns: range | None
+    segments: Segments
+    noisy: bool = True
+    affine: bool = False
+    joint: bool = False  # whether a call gives every player's gradient, wanted or not
+    gossip_rounds: int = 1
+    may_sleep: bool = False
 
 
 class Tape:
-    def __init__(self, machine: Machine) -> None:
-        self.machine = machine
-        self.entries: list[Entry] = []
-        self._evaluated: dict[tuple[object, ...], Signal] = {}
-        self._points: dict[Signal, Signal] = {}
+    def __init__(self, setting: Setting) -> None:
+        self.setting, self.segments = setting, setting.segments
+        self.operations: list[ops.Operation] = []
+        self.enclosing: list[ops.Branch] = []  # the branches and loops that are open
+        self.one = Signal(SCALAR, "1", is_common=True, constant=1.0)
+        self._known: dict[Any, Signal] = {}  # what is computed already
 
-    def add(
-        self, bind: Callable[..., Op | list[Op]], *signals: Signal, columns: range | None = None
-    ) -> None:
-        self.entries.append(Entry(bind, signals, columns))
+    def add(self, operation: ops.Operation) -> None:
+        (self.enclosing[-1].body if self.enclosing else self.operations).append(operation)
 
-    def signal(self, vector: Vector) -> Signal:
-        """A signal that holds the vector, evaluating it if none does yet."""
-        terms = tuple(vector.terms.items())
-        if len(terms) == 1 and terms[0][1] == (1, 1) and not terms[0][0].times_step_size:
-            return terms[0][0].signal
-        if terms not in self._evaluated:
-            self._evaluated[terms] = self.evaluate(vector, Signal())
-        return self._evaluated[terms]
+    def computed(
+        self,
+        kind: type[ops.Operation],
+        segments: Segments,
+        inputs: tuple[Signal, ...],
+        *details: Any,
+    ) -> Signal:
+        """The output of a new operation that gives alike agents alike results."""
+        out = Signal(segments, is_common=all(signal.is_common for signal in inputs))
+        self.add(kind((out,), inputs, *details))
+        return out
 
-    def evaluate(self, vector: Vector, out: Signal, first_step_only: bool = False) -> Signal:
-        if vector.terms:
-            bind = partial(summation, self.machine, vector, first_step_only=first_step_only)
-            self.add(bind, out, *vector.signals, columns=self.machine.columns(vector.players))
+    @contextmanager
+    def inside(self, branch: ops.Branch) -> Iterator[None]:
+        """Record into its body. What that computes may be skipped, so nothing later reuses it."""
+        self.add(branch)
+        self.enclosing.append(branch)
+        known = dict(self._known)
+        yield
+        self.enclosing.pop()
+        self._known = known
+
+    def signal(self, terms: Terms, segments: Segments) -> Signal:
+        """A signal that holds the sum, evaluating it if none does yet."""
+        if len(terms) == 1:
+            ((term, weights),) = terms.items()
+            if set(weights) == {1} and not term.times_step_size:
+                return term.signal
+        key = len(segments), segments[-1].columns, *terms.items()
+        if key not in self._known:
+            is_common = all(term.signal.is_common for term in terms)
+            self._known[key] = self.evaluate(terms, Signal(segments, is_common=is_common))
+        return self._known[key]
+
+    def evaluate(
+        self, terms: Terms, out: Signal, *, whole: bool = False, first_step_only: bool = False
+    ) -> Signal:
+        """Write the sum into `out`. Buffers start as zeros, so unless it is `whole` that leaves
+        out the columns before and after those of its terms."""
+        columns = range(out.width) if whole else span(present(terms, out.segments))
+        if columns:
+            self.add(ops.Sum((out,), inputs(terms), terms, first_step_only, columns=columns))
         return out
 
     def points(self, iterates: Signal) -> Signal:
-        """The iterates as the problem sees them: out of log space where they are in it."""
-        in_logs = [bool(rule and rule.in_log_space) for rule in self.machine.constraints]
-        if not any(in_logs):
+        """The iterates as the problem sees them."""
+        if not any(segment.in_log_space for segment in self.segments):
             return iterates
-        if iterates not in self._points:
-            players = "x" * in_logs[0] + "y" * in_logs[1]
-            columns, out = self.machine.columns(players), Signal()
-            self.add(
-                lambda *arrays: Call(_exp, *arrays, columns.start, columns.stop), iterates, out
-            )
-            self._points[iterates] = out
-        return self._points[iterates]
+        if iterates not in self._known:
+            self._known[iterates] = self.computed(ops.Exponentiate, self.segments, (iterates,))
+        return self._known[iterates]
 
 
-@compiled
-def _exp(source: np.ndarray, out: np.ndarray, first: int, stop: int) -> None:
-    # Vanishing probabilities become zero, well before denormals would slow every later product.
-    floor = math.log(np.finfo(out.dtype).tiny) / 2
-    for row in range(len(out)):
-        for at in range(out.shape[1]):
-            value = source[row, at]
-            if first <= at < stop:
-                value = 0.0 if value < floor else math.exp(value)
-            out[row, at] = value
+def whole(signal: Signal) -> Terms:
+    return {Term(signal, False): (1.0,) * len(signal.segments)}
+
+
+def inputs(terms: Terms) -> tuple[Signal, ...]:
+    return tuple(term.signal for term in terms)
+
+
+def present(terms: Terms, segments: Segments) -> Segments:
+    """The segments in which the sum can be other than zero."""
+    return tuple(each for at, each in enumerate(segments) if any(w[at] for w in terms.values()))

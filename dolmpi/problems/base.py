@@ -1,6 +1,6 @@
 """A `Problem` describes an objective; its `Block` is what one rank holds of it during a run."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Real
 from typing import Any, ClassVar
@@ -8,12 +8,14 @@ from typing import Any, ClassVar
 import numpy as np
 
 from dolmpi.engine.jit.calls import Call, Op
-from dolmpi.engine.machine import EXACT, Query
+from dolmpi.engine.machine import EXACT, Query, new_clock
 from dolmpi.engine.norms import squared_norms
+from dolmpi.engine.segments import span
 from dolmpi.errors import InputError
 from dolmpi.memory import TooLargeError, require_memory
 from dolmpi.options import Options, option
 from dolmpi.problems.site import Site
+from dolmpi.problems.variables import Variable, as_segments
 from dolmpi.sets import ConstraintSet, as_set
 from dolmpi.wording import counted
 
@@ -21,7 +23,7 @@ MOST_NUMBERS = 1_000_000_000  # in one rank's iterates
 # What the leanest algorithm holds, the start included. The engine counts its own buffers exactly.
 LEAST_COPIES, _CENTROID_COPIES = 6, 3
 
-Sets = tuple[ConstraintSet | None, ConstraintSet | None]
+Sets = tuple[ConstraintSet | None, ...]
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -30,7 +32,9 @@ class Problem(Options):
 
     kind: ClassVar[str] = "custom"
 
-    x_set: Any = option(None, "the minimiser's constraint set: a box, a ball or a simplex")
+    x_set: Any = option(
+        None, "the minimiser's constraint set: a box, a ball or a simplex; or an l1 penalty"
+    )
     y_set: Any = option(None, "the maximiser's constraint set")
 
     def __post_init__(self) -> None:
@@ -55,6 +59,8 @@ class Block:
 
     noisy = True
     affine = False  # whether gradients are affine in (x, y); the kernel then heeds query.constant
+    joint = False  # whether one call gives all the gradients, wanted or not
+    device: Any = None  # torch's, if queries may hold tensors there in place of arrays
     averaged = False  # whether to follow the time average as well
     residual = "stationarity"  # the metric that `tol` bounds
     evaluation_cost = 5.0  # of `evaluate`, in steps; 0 if `track` gives every metric
@@ -73,15 +79,40 @@ class Block:
     ) -> None:
         """x0[j] and y0[j] start hosted agent j. `rows` counts every agent's data, and `sets`
         hold unless the user gives others."""
-        check_block_size(site, x0[0].size + y0[0].size, x0.itemsize, LEAST_COPIES - 1)
+        sets = problem.x_set or sets[0], problem.y_set or sets[1]
+        players = Variable(None, sets[0]), Variable(None, sets[1], maximise=True)
+        self.arrange(site, dict(zip("xy", players, strict=True)), {"x": x0, "y": y0}, rows)
+
+    def arrange(
+        self,
+        site: Site,
+        variables: Mapping[str, Variable],
+        starts: Mapping[str, np.ndarray],
+        rows: np.ndarray | None,
+    ) -> None:
+        """Lay the variables out in a row. `starts` have a row for each hosted agent."""
+        width, dtype = sum(own[0].size for own in starts.values()), np.result_type(*starts.values())
+        check_block_size(site, width, dtype.itemsize, LEAST_COPIES - 1)
         self.site, self.weights = site, site.weights(rows)
-        self.sets: Sets = problem.x_set or sets[0], problem.y_set or sets[1]
-        self.shapes, self.size_x = (x0.shape[1:], y0.shape[1:]), x0[0].size
-        parts = [start.reshape(len(start), -1) for start in (x0, y0)]
+        self.segments = as_segments(variables, {name: starts[name].shape[1:] for name in starts})
+        shared = [each for each in self.segments if not each.private]
+        by_player = [[each for each in shared if each.player == name] for name in "xy"]
+        self.shared, self.size_x = span(shared).stop, span(by_player[0]).stop
+        # Of x and y: each is all of its player's shared variables, end to end.
+        self.shapes = tuple(
+            own[0].shape if len(own) == 1 else (len(span(own)),) for own in by_player
+        )
+        parts = [starts[each.name].reshape(len(site.hosted), -1) for each in self.segments]
         parts = [
             rule.start(part) if rule else part for rule, part in zip(self.sets, parts, strict=True)
         ]
         self.start = np.ascontiguousarray(np.hstack(parts))
+        self.private = self.start[:, self.shared :]  # a run brings it up to date for `evaluate`
+
+    @property
+    def sets(self) -> Sets:
+        """Each segment's set or penalty."""
+        return tuple(segment.prox for segment in self.segments)  # type: ignore[misc]
 
     def gradients(self, queries: Sequence[Query]) -> list[Op]:
         """Ops that answer all the queries from one sample."""
@@ -93,8 +124,17 @@ class Block:
 
     def evaluate(self, centroid: np.ndarray) -> dict[str, float]:
         """Collective: the metrics that need the agents' data. Rank 0's answer counts."""
-        gradient = self.pooled_gradient(centroid)
-        return {"stationarity": self.stationarity(centroid[None], gradient[None])[0]}
+        points = np.broadcast_to(centroid, (len(self.start), self.shared))
+        points = np.hstack([points, self.private]) if self.private.size else points
+        gradients = self.answer(self.query(points))
+        pooled = self.site.pool(gradients[:, : self.shared], self.weights)
+        residual = self.stationarity(centroid[None], pooled[None])[0]
+        if self.private.size:
+            own = self.stationarity(points, gradients, private=True)
+            residual = np.hypot(
+                residual, np.sqrt(self.site.pool(own[:, None] ** 2, self.weights)[0])
+            )
+        return {"stationarity": residual}
 
     def curvatures(self) -> np.ndarray | None:
         """Each hosted agent's Lipschitz constant for choosing steps, or one for each player, in
@@ -128,17 +168,19 @@ class Block:
 
     def split(self, z: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Views of one point's x and y, in their own shapes."""
-        return z[: self.size_x].reshape(self.shapes[0]), z[self.size_x :].reshape(self.shapes[1])
+        x, y = z[: self.size_x], z[self.size_x : self.shared]
+        return x.reshape(self.shapes[0]), y.reshape(self.shapes[1])
+
+    def variables(self, centroid: np.ndarray) -> dict[str, np.ndarray]:
+        """Collective: the answer by name. A private variable has a row for each agent."""
+        return dict(zip("xy", self.split(centroid), strict=True))
 
     def query(self, points: np.ndarray, sampling: int = EXACT, key: int = 0) -> Query:
-        """For both players' gradients at each row of `points`, outside any step."""
+        """For all the gradients at each row of `points`, outside any step."""
         points = np.require(points, self.start.dtype, ["C", "W"])
-        out, first, clock = (
-            np.zeros(points.shape, points.dtype),
-            self.site.hosted.start,
-            np.zeros(1, np.int64),
-        )
-        return Query(points, out, True, True, 1.0, sampling, np.uint64(key), first, clock)
+        out, active = np.zeros(points.shape, points.dtype), np.ones(len(points), bool)
+        details = sampling, np.uint64(key), self.site.hosted.start, new_clock(), active
+        return Query(points, out, True, True, 1.0, *details)
 
     def answer(self, query: Query) -> np.ndarray:
         """Each hosted agent's (grad x, grad y)."""
@@ -147,28 +189,32 @@ class Block:
         return query.out
 
     def pooled_gradient(self, z: np.ndarray) -> np.ndarray:
-        """Collective: the whole objective's (grad x, grad y) at z, on rank 0."""
+        """Collective: the whole objective's gradients at z, on rank 0."""
         points = np.broadcast_to(z, self.start.shape)
         return self.site.pool(self.answer(self.query(points)), self.weights)
 
-    def stationarity(self, points: np.ndarray, gradients: np.ndarray) -> np.ndarray:
-        """For each row, |z - project(z - F(z))|, which is |F(z)| where no constraint binds."""
+    def stationarity(
+        self, points: np.ndarray, gradients: np.ndarray, private: bool = False
+    ) -> np.ndarray:
+        """For each row, |z - prox(z - F(z))| in the shared variables, or in the private ones.
+        It is |F(z)| where no constraint binds."""
         squares = np.zeros(len(points))
-        for rule, sign, part in zip(self.sets, (1, -1), self.columns(), strict=True):
-            residual = gradients[:, part]
-            if rule:
-                residual = points[:, part] - rule.nearest(points[:, part] - sign * residual)
-            squares += squared_norms(residual)
+        for rule, segment in zip(self.sets, self.segments, strict=True):
+            if segment.private == private:
+                z, residual = points[:, segment.part], gradients[:, segment.part]
+                residual = z - rule.nearest(z - segment.sign * residual) if rule else residual
+                squares += squared_norms(residual)
         return np.sqrt(squares)
 
-    def columns(self) -> tuple[slice, slice]:
-        return slice(self.size_x), slice(self.size_x, None)
+    def columns(self) -> tuple[slice, ...]:
+        """Of each segment."""
+        return tuple(segment.part for segment in self.segments)
 
 
 def as_array(value: Any, name: str) -> np.ndarray:
     """The user's numbers as finite floats. float32 stays float32."""
     try:
-        array = np.asarray(value)
+        array = np.asarray(value.detach().cpu() if hasattr(value, "detach") else value)
         array = array if array.dtype == np.float32 else array.astype(float, casting="same_kind")
     except (TypeError, ValueError):
         raise InputError(f"{name} must be an array of real numbers") from None

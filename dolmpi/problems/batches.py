@@ -4,10 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dolmpi.data.rows import prefetch
 from dolmpi.data.shard import Shard
 from dolmpi.engine.draws import uniform
-from dolmpi.engine.jit import inlined
+from dolmpi.engine.jit import inlined, prefetch
 from dolmpi.engine.machine import EXACT, Query, sample_key
 
 PREFETCHED_ROWS = 128

@@ -80,7 +80,7 @@ def _gradients(query: Query, game: _Game) -> None:
         x, y = query.points[row, :split], query.points[row, split:]
         grad_x, grad_y = query.out[row, :split], query.out[row, split:]
         for player in range(2):
-            if not (query.wants_y if player else query.wants_x):
+            if not (query.active[row] and (query.wants_y if player else query.wants_x)):
                 continue
             other, out = (x, grad_y) if player else (y, grad_x)
             total = square = 0.0

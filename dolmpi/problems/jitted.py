@@ -5,7 +5,6 @@ having noted how far this step's buffers lie from the starts. Only the kernels o
 user's types, and those are never cached on disk.
 """
 
-import ctypes
 from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any
@@ -15,13 +14,20 @@ from numba import njit
 from numba.core.errors import NumbaError
 from numba.extending import is_jitted
 
-from dolmpi.engine.jit import compiled
+from dolmpi.engine.jit import compiled, unpinned
 from dolmpi.engine.jit.calls import Call
-from dolmpi.engine.jit.intrinsics import GENERATOR_FIELDS, as_generator, enter_blaming, moved
+from dolmpi.engine.jit.frames import frame_of
+from dolmpi.engine.jit.intrinsics import (
+    GENERATOR_FIELDS,
+    as_generator,
+    enter_blaming,
+    generator_words,
+    moved,
+)
 from dolmpi.engine.machine import Query
 from dolmpi.errors import InputError
 from dolmpi.problems.base import Block
-from dolmpi.problems.local import Local, fills_out, takes_data, unpinned
+from dolmpi.problems.local import Local, fills_out, takes_data
 
 MOST_POINTS = 64  # at which an algorithm may ask for gradients on one sample
 
@@ -38,10 +44,15 @@ class JittedAgents:
         self.obstacles: dict[int, str] = {}  # by row, why the others need Python
         for row, local in enumerate(agents):
             plain = [name for name, each in local.functions().items() if not is_jitted(each)]
+            if not local.grad_x:
+                self.obstacles[row] = "functions are not grad_x and grad_y"
+                continue
             if plain:
                 self.obstacles[row] = f"{plain[0]} is not a numba function"
                 continue
-            words = _words(generators[row]) if local.sample else (0,) * len(GENERATOR_FIELDS)
+            words = (
+                generator_words(generators[row]) if local.sample else (0,) * len(GENERATOR_FIELDS)
+            )
             try:
                 self.calls[row] = [self._call(block, row, local, side, words) for side in (0, 1)]
             except NumbaError:
@@ -49,7 +60,7 @@ class JittedAgents:
             except (TypeError, ValueError):
                 self.obstacles[row] = "data is not arrays, 64-bit numbers and tuples of these"
         frames = [
-            (block.site.hosted[row], side, call.frame.ctypes.data)
+            (block.site.hosted[row], side, row, frame_of(call))
             for row, calls in self.calls.items()
             for side, call in enumerate(calls)
         ]
@@ -63,8 +74,10 @@ class JittedAgents:
         assert all(array.flags.c_contiguous for array in arrays)
         offsets = [array.ctypes.data - self._start.ctypes.data for array in arrays]
         request = np.array([len(queries), *offsets])
-        wants = queries[0].wants_x, queries[0].wants_y
-        return Call(_answer, self._frames, wants, request, self._request)
+        wants, active = (queries[0].wants_x, queries[0].wants_y), queries[0].active
+        call = Call(_answer, self._frames, wants, active, request, self._request)
+        call.needs = arrays
+        return call
 
     def _call(
         self, block: Block, row: int, local: Local, side: int, generator: tuple[int, ...]
@@ -75,25 +88,24 @@ class JittedAgents:
         has_data = local.data is not None
         kernel = _kernel((local.grad_x, local.grad_y)[side], local.sample, has_data, "xy"[side])
         out, data = block.split(start)[side], local.data if has_data else ()
-        return Call(kernel, self._request, x, y, out, data, generator)
-
-
-def _words(generator: np.random.Generator) -> tuple[int, ...]:
-    """Where numpy keeps the generator's state and functions, so that both sides draw one stream."""
-    interface = generator.bit_generator.ctypes
-    pointers = (getattr(interface, name.removeprefix("fnptr_")) for name in GENERATOR_FIELDS)
-    return tuple(ctypes.cast(pointer, ctypes.c_void_p).value or 0 for pointer in pointers)
+        call = Call(kernel, self._request, x, y, out, data, generator)
+        frame_of(call)  # compiles it, and so finds what numba cannot take
+        return call
 
 
 @compiled
 def _answer(
-    frames: np.ndarray, wants: tuple[bool, bool], request: np.ndarray, posted: np.ndarray
+    frames: np.ndarray,
+    wants: tuple[bool, bool],
+    active: np.ndarray,
+    request: np.ndarray,
+    posted: np.ndarray,
 ) -> None:
     for at in range(len(request)):
         posted[at] = request[at]
     for at in range(len(frames)):
-        if wants[frames[at, 1]]:
-            enter_blaming(frames[at, 2], frames[at, 0])
+        if wants[frames[at, 1]] and active[frames[at, 2]]:
+            enter_blaming(frames[at, 3], frames[at, 0])
 
 
 @lru_cache(maxsize=64)  # a kernel keeps the arrays of its functions' closures

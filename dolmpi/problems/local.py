@@ -2,50 +2,71 @@
 
 import inspect
 import math
-from collections.abc import Callable
-from dataclasses import KW_ONLY, dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import KW_ONLY, dataclass, field
 from typing import Any
-from weakref import WeakKeyDictionary
 
-import numba
 import numpy as np
 from numba.extending import is_jitted
 
+from dolmpi.engine.jit import unpinned
 from dolmpi.errors import InputError
 
 Gradient = Callable[..., Any]
 
-_unpinned: WeakKeyDictionary[Any, Any] = WeakKeyDictionary()
-
 
 @dataclass(frozen=True)
 class Local:
-    """One agent's objective, by `grad_x(x, y, batch)` and `grad_y(x, y, batch)`. x and y are
-    read-only and valid only during the call.
+    """One agent's objective: by `grad_x` and `grad_y`, by `gradients`, or as an `objective`.
 
-    `sample(rng)` or `sample(rng, data)` draws a batch, once a step for x and then once for y.
-    Without it the gradients must be exact, and their `batch` is `data`. `rows` is the agent's
-    share of the pooled data. If all its functions are numba's, the agent needs no Python in a
-    step; such a gradient may also fill a fourth parameter, `out`, which starts at zero.
+    Each function takes the problem's variables in their order, such as x and y, and then a batch.
+    The variables are read-only, and valid only during the call.
+
+    Args:
+        grad_x, grad_y: each gives the gradient in that player's shape. If these and `sample` are
+            numba's, the agent needs no Python in a step, and may fill a fourth parameter, `out`,
+            which starts at zero.
+        sample: `sample(rng)` or `sample(rng, data)` draws a batch: for `grad_x` and then for
+            `grad_y`, or one for all variables. Without it the gradients must be exact.
+        gradients: gives a tuple with each variable's gradient, or the only one's by itself. They
+            need not be of one function, so this also poses games and variational inequalities.
+        objective: takes torch tensors and gives one number, which torch differentiates.
+        data: `sample`'s second argument or, without `sample`, the batch.
+        rows: the agent's share of the pooled data.
+        x0, y0, starts: this agent's own start; `starts` is by the variables' names.
+        sets: this agent's own sets for private variables, by name.
+
+    >>> pair = Local(grad_x=lambda x, y, batch: y + x, grad_y=lambda x, y, batch: x)
+    >>> same = Local(gradients=lambda x, y, batch: (y + x, x))
+    >>> by_torch = Local(objective=lambda x, y, batch: x @ y + x @ x / 2)
     """
 
-    grad_x: Gradient
-    grad_y: Gradient
+    grad_x: Gradient | None = None
+    grad_y: Gradient | None = None
     sample: Callable[..., Any] | None = None
     _: KW_ONLY
+    gradients: Gradient | None = None
+    objective: Callable[..., Any] | None = None
     data: Any = None
     rows: float | None = None
-    x0: Any = None  # this agent's own start
+    x0: Any = None
     y0: Any = None
+    starts: Mapping[str, Any] = field(default_factory=dict)
+    sets: Mapping[str, Any] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        for name, function in self.functions().items():
+        given = self.functions()
+        if given.keys() - {"sample"} not in ({"grad_x", "grad_y"}, {"gradients"}, {"objective"}):
+            raise InputError("Local needs grad_x and grad_y, or else gradients, or else objective")
+        for name, function in given.items():
             if not callable(function):
                 raise InputError(f"{name} must be a function, not {type(function).__name__}")
+        if not (isinstance(self.starts, Mapping) and isinstance(self.sets, Mapping)):
+            raise InputError("starts and sets must be dicts, by the variables' names")
 
     def functions(self) -> dict[str, Any]:
-        sampling = {} if self.sample is None else {"sample": self.sample}
-        return {"grad_x": self.grad_x, "grad_y": self.grad_y, **sampling}
+        names = "grad_x", "grad_y", "gradients", "objective", "sample"
+        return {name: getattr(self, name) for name in names if getattr(self, name) is not None}
 
 
 def takes_data(sample: Any) -> bool:
@@ -63,15 +84,6 @@ def _required(function: Any) -> list[str]:
     except ValueError:  # a function written in C need not say
         return []
     return [p.name for p in parameters if p.default is p.empty and p.kind < p.VAR_POSITIONAL]
-
-
-def unpinned(function: Any) -> Any:
-    """A numba function without its declared signatures, which would refuse read-only arrays."""
-    if function._can_compile:
-        return function
-    if function not in _unpinned:
-        _unpinned[function] = numba.jit(function.py_func, **function.targetoptions)
-    return _unpinned[function]
 
 
 def drawer(local: Local, generator: np.random.Generator) -> tuple[Any, tuple[Any, ...]] | None:
@@ -102,20 +114,20 @@ def callable_on_views(
     return gradient
 
 
-def as_gradient(value: Any, shape: tuple[int, ...], player: str) -> np.ndarray:
+def as_gradient(value: Any, shape: tuple[int, ...], function: str, variable: str) -> np.ndarray:
     """A gradient that came as a list, a number, or another library's array."""
     if hasattr(value, "detach"):
         value = value.detach().cpu()
     try:
         array = np.asarray(value)
     except ValueError:
-        raise InputError(f"grad_{player} returned parts of unequal sizes; join them") from None
+        raise InputError(f"{function} returned parts of unequal sizes; join them") from None
     if array.dtype.kind not in "fiub":
         found = f"{array.dtype} entries" if array.ndim else repr(type(value).__name__)
         found = "None" if value is None else found
-        raise InputError(f"grad_{player} returned {found}, but {player} is real, of shape {shape}")
+        raise InputError(f"{function} returned {found}, but {variable} is real, of shape {shape}")
     if array.shape != shape and not array.size == math.prod(shape) == 1:
         raise InputError(
-            f"grad_{player} returned shape {array.shape}, but {player} has shape {shape}"
+            f"{function} returned shape {array.shape}, but {variable} has shape {shape}"
         )
     return array.reshape(shape)

@@ -96,6 +96,8 @@ def _gradients(query: Query, game: _Game) -> None:
     """One pass gives both products. Noise N v has independent N(0, noise^2 |v|^2) entries."""
     split = game.payoffs.shape[2]
     for agent in range(len(query.points)):
+        if not query.active[agent]:
+            continue
         matrix = game.payoffs[min(agent, len(game.payoffs) - 1)]
         column, row = query.points[agent, :split], query.points[agent, split:]
         losses, gains = query.out[agent, :split], query.out[agent, split:]

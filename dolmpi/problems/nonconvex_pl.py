@@ -57,6 +57,8 @@ def _slope(t: float) -> float:
 def _gradients(query: Query, game: _Game) -> None:
     size = query.points.shape[1] // 2
     for row in range(len(query.points)):
+        if not query.active[row]:
+            continue
         z, out = query.points[row], query.out[row]
         tilts = game.tilts[min(row, len(game.tilts) - 1)]
         for at in range(size):

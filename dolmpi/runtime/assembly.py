@@ -1,6 +1,7 @@
 """From a spec to one rank's parts of a run."""
 
 import dataclasses
+import warnings
 from collections.abc import Callable
 
 import numpy as np
@@ -8,8 +9,10 @@ import numpy as np
 from dolmpi.algorithms import step_sizes
 from dolmpi.comm.communicator import Communicator
 from dolmpi.comm.world import World
-from dolmpi.engine.machine import LONGEST_STRETCH, Machine
-from dolmpi.engine.program import Program
+from dolmpi.engine.jit import OBSTACLE
+from dolmpi.engine.jit.support import DISABLED
+from dolmpi.engine.machine import Machine
+from dolmpi.engine.program import EXECUTORS, Program, choose_executor
 from dolmpi.errors import InputError
 from dolmpi.network import Network
 from dolmpi.problems.base import Block, Problem
@@ -49,21 +52,35 @@ def prepare(spec: Spec, world: World, load: Loader | None = None) -> tuple[Spec,
     return completed, block, network
 
 
+def agreed_executor(block: Block) -> str:
+    """Collective. Ranks exchange in their executor's way, so the plainest one counts for all."""
+    world = block.site.world
+    names, obstacles = zip(*world.allgather((choose_executor(block), OBSTACLE)), strict=True)
+    if world.rank == 0:
+        for obstacle in set(obstacles) - {None, DISABLED}:
+            warnings.warn(f"{obstacle}, so steps take the slower, plain executor", stacklevel=1)
+    return max(names, key=EXECUTORS.index)
+
+
 def build_program(
-    spec: Spec, block: Block, communicator: Communicator, recorder: Recorder, clock: np.ndarray
+    spec: Spec,
+    block: Block,
+    communicator: Communicator,
+    recorder: Recorder,
+    clock: np.ndarray,
+    executor: str,
 ) -> Program:
     """Collective."""
     site = block.site
     gains = site.own(block.weights / site.perron)
     machine = Machine(
         problem=block,
-        constraints=block.sets,
         combiner=communicator,
         gains=np.where(np.abs(gains - 1) < 1e-15, 1.0, gains),
+        perron=site.own(site.perron),
         seed=spec.settings.seed,
         first_agent=site.hosted.start,
         clock=clock,
-        step_sizes=np.zeros((LONGEST_STRETCH, 2)),
     )
     with site.world.root_first():
-        return Program(machine, spec.algorithm.record, recorder.observe)
+        return Program(machine, spec.algorithm.record, recorder.observe, executor)

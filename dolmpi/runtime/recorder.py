@@ -36,8 +36,8 @@ class Recorder:
 
     def __init__(self, block: Block, clock: np.ndarray, costs: np.ndarray) -> None:
         self._site, self._clock, self._costs = block.site, clock, costs
-        self.every = np.ones(1, np.int64)  # steps between records
-        (hosted, width), views = block.start.shape, 1 + block.averaged
+        self.every = np.full(1, 2**62)  # steps between records, which the driver sets
+        hosted, width, views = len(block.start), block.shared, 1 + block.averaged
         # Several records make one slab, so that sums do not depend on how many there are.
         room = SLAB_ENTRIES // (block.site.agents * views * width)
         self.capacity = min(max(room, 1), _MOST_RECORDS)
@@ -108,7 +108,7 @@ def _record(
         return
     for row in range(len(points)):
         kept = buffer.points[row, slot]
-        for at in range(points.shape[1]):
+        for at in range(kept.shape[1]):
             kept[0, at] = points[row, at]
         for at in range(total.shape[1]):
             kept[1, at] = total[row, at] / step if step else points[row, at]

@@ -45,6 +45,7 @@ class Result:
     seconds_per_step: float  # of the loop, the monitor included
     x: np.ndarray = field(repr=False)  # the centroid
     y: np.ndarray = field(repr=False)
+    variables: dict[str, np.ndarray] = field(repr=False)  # by name; private ones by agent too
     x_average: np.ndarray | None = field(repr=False)  # its time average, for games
     y_average: np.ndarray | None = field(repr=False)
     history: dict[str, np.ndarray] = field(repr=False)  # columns, ready for pandas.DataFrame

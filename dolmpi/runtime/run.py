@@ -13,9 +13,10 @@ import numpy as np
 from dolmpi.algorithms.controller import Controls, Verdict
 from dolmpi.comm.communicator import Communicator
 from dolmpi.comm.world import World
-from dolmpi.engine.machine import LONGEST_STRETCH
+from dolmpi.engine.machine import new_clock
+from dolmpi.engine.segments import LONGEST_STRETCH
 from dolmpi.errors import InputError
-from dolmpi.runtime.assembly import Loader, build_program, prepare
+from dolmpi.runtime.assembly import Loader, agreed_executor, build_program, prepare
 from dolmpi.runtime.monitor import Monitor
 from dolmpi.runtime.recorder import Recorder
 from dolmpi.runtime.result import Ending, Result, Status
@@ -47,12 +48,14 @@ class Run:
         self.spec, self.block, network = spec, block, _ = prepare(spec, world, load)
         cleanup.callback(block.close)
         settings = spec.settings
-        self._clock = clock = np.zeros(1, np.int64)
-        self.communicator = Communicator(world, network, block.start, clock, settings.seed, cleanup)
+        self._clock = clock = new_clock()
+        executor = agreed_executor(block)
+        details = block.start, clock, settings.seed, executor == "compiled", cleanup
+        self.communicator = Communicator(world, network, *details)
         costs = self.communicator.costs
         self.monitor = Monitor(block, spec)
         self.recorder = Recorder(block, clock, costs)
-        self.program = build_program(spec, block, self.communicator, self.recorder, clock)
+        self.program = build_program(spec, block, self.communicator, self.recorder, clock, executor)
         limits = settings.most_steps, settings.tol, settings.is_fixed, settings.may_give_up
         controls = Controls(block, network, self.program, costs, *limits)
         self.controller = spec.algorithm.controller(controls)
@@ -120,6 +123,7 @@ class Run:
         seconds, metrics, history, points = self.world.broadcast(shared)
         centroid = points[0].astype(block.start.dtype)
         x, y = block.split(centroid)
+        self._show_private_variables()
         x_average, y_average = block.split(points[1].copy()) if block.averaged else (None, None)
         iterates = self.program.points().copy()
         if status is Status.DIVERGED:
@@ -134,6 +138,7 @@ class Run:
             seconds_per_step=seconds / max(self.steps, 1),
             x=x,
             y=y,
+            variables=block.variables(centroid),
             x_average=x_average,
             y_average=y_average,
             history=history,
@@ -174,7 +179,7 @@ class Run:
             recorder.record_now(self.program.points())
             monitor.measure_scale(recorder.hand_in())
         is_check = bool(verdict) or self.steps == check
-        seen = monitor.take(recorder.hand_in(), is_check) if len(recorder) else None
+        seen = self._monitor(is_check) if len(recorder) else None
         elapsed = max(time.perf_counter() - began, 1e-9)
         stretch = int(_STRETCH_SECONDS * (self.steps - first) / elapsed)
         self.stretch = min(max(stretch, 1), 32 * self.stretch)
@@ -228,7 +233,15 @@ class Run:
 
     def _evaluate(self) -> Ending | None:
         self.recorder.record_now(self.program.points())
-        return self.monitor.take(self.recorder.hand_in(), is_check=True)
+        return self._monitor(is_check=True)
+
+    def _monitor(self, is_check: bool) -> Ending | None:
+        self._show_private_variables()
+        return self.monitor.take(self.recorder.hand_in(), is_check)
+
+    def _show_private_variables(self) -> None:
+        if self.block.private.size:
+            self.block.private = self.program.points()[:, self.block.shared :].copy()
 
     def _evaluate_once(self) -> Ending | None:
         """End the history with a full row for the present step, unless it has one."""

@@ -127,6 +127,8 @@ class Saver:
         if not self._is_complete:
             names = "x", "y", "x_average", "y_average"
             arrays = {name: own for name in names if (own := getattr(result, name)) is not None}
+            if result.variables.keys() - arrays.keys():
+                arrays |= {f"variables/{name}": own for name, own in result.variables.items()}
             with folder.attempting("the results"):
                 folder.write({SOLUTION: partial(np.savez, **arrays)})
                 self._write_history(folder, durable=True)

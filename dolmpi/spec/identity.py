@@ -46,7 +46,8 @@ def spec_facts(spec: "Spec", skip: Iterable[str] = ()) -> Facts:
 
 def dimensions(block: Block) -> Facts:
     facts = {NUMBER_TYPE: str(block.start.dtype)}
-    for player, shape, rule in zip("xy", block.shapes, block.sets, strict=True):
+    for segment, rule in zip(block.segments, block.sets, strict=True):
+        player, shape = segment.name, segment.shape
         facts[f"the shape of {player}"] = str(tuple(shape))
         table = {"kind": type(rule).__name__, **rule.to_table()} if rule else {}
         facts |= flattened(table, prefix=f"{player}_set.")

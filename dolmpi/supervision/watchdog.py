@@ -15,8 +15,8 @@ import numpy as np
 from mpi4py import MPI
 from numba import types
 
-from dolmpi.comm.native import address, call_c, handle
-from dolmpi.engine.jit import compiled
+from dolmpi.comm.native import address, handle
+from dolmpi.engine.jit import OBSTACLE, call_c, compiled
 from dolmpi.supervision.failure import CRASHED, STUCK, abort
 from dolmpi.supervision.stalls import STUCK_SECONDS, StallDetector
 
@@ -65,6 +65,8 @@ class _Watchdog:
             os.close(end)
 
     def _heartbeat_thread(self) -> threading.Thread:
+        if OBSTACLE:
+            return threading.Thread(target=self._beat_in_python, daemon=True)
         poll, clock = address("poll"), address("clock")
         wake = np.array([self._pipe[0], select.POLLIN], np.int32)  # a struct pollfd
         send = address("MPI_Send"), handle(MPI.INT64_T), self._next, handle(self._comm)
@@ -72,6 +74,10 @@ class _Watchdog:
         _beat(self._own, wake, poll, clock, *send, False)
         args = self._own, wake, poll, clock, *send, True
         return threading.Thread(target=_beat, args=args, daemon=True)
+
+    def _beat_in_python(self) -> None:
+        while not self._is_over.wait(_BEAT_SECONDS):
+            self._comm.Send(self._own, self._next, _BEAT)
 
     def _watch(self) -> None:
         """Time is counted in checks, so a job that is suspended as a whole comes to no harm."""

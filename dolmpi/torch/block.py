@@ -95,6 +95,8 @@ class TorchBlock(Block):
         def answer() -> None:
             with self._model.preserved():
                 for row, agent in enumerate(self._agents):
+                    if not first.active[row]:
+                        continue
                     with blaming(agent.number):
                         for stream in streams:
                             agent.streams[stream].draw()

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from numba.core.codegen import JITCPUCodegen
 
-from dolmpi.engine.jit import cache as compiled
+from dolmpi.engine.jit import cache_folder
 
 CALLEE = "from dolmpi.engine.jit import inlined\n@inlined\ndef gain():\n    return {}\n"
 CALLER = "from dolmpi.engine.jit import compiled\n@compiled\ndef scale(x):\n    return gain() * x\n"
@@ -21,10 +21,9 @@ def start(tmp_path, monkeypatch):
     (tmp_path / "caller.py").write_text(CALLER)
 
     def start(gain=2):
-        compiled._digest.cache_clear()
         (tmp_path / "callee.py").write_text(CALLEE.format(gain))
-        names = runpy.run_path(str(tmp_path / "callee.py"), run_name="builtins")
-        return runpy.run_path(str(tmp_path / "caller.py"), names, run_name="math")["scale"]
+        names = runpy.run_path(str(tmp_path / "callee.py"), run_name="functools")
+        return runpy.run_path(str(tmp_path / "caller.py"), names, run_name="operator")["scale"]
 
     return start
 
@@ -69,6 +68,29 @@ def test_read_only_folders_are_read_and_never_needed(start, tmp_path, monkeypatc
     saved = list(tmp_path.rglob("*.nbc"))
     monkeypatch.setattr("os.makedirs", refuse)
     monkeypatch.setattr("os.replace", refuse)
-    assert compiled.cache_folder() is None
+    assert cache_folder() is None
     assert [is_loaded(start(), x) for x in (1.0, 1)] == [True, False]
     assert list(tmp_path.rglob("*.nbc")) == saved
+
+
+@pytest.mark.parametrize(
+    ("source", "use"),
+    [
+        ("GAIN = {}", "GAIN"),
+        ("import numpy; GAINS = numpy.full(2000, 1); GAINS[1000] = {}", "GAINS[1000]"),
+        ("import types; m = types.ModuleType('m'); m.GAINS = (0, {})", "m.GAINS[1]"),
+        ("GAIN = {}", "(lambda: GAIN)()"),
+        ("import numba; gain = (lambda g: numba.njit(lambda: g))({})", "gain()"),
+    ],
+)
+def test_a_changed_constant_of_another_file_compiles_anew(source, use, tmp_path, monkeypatch):
+    monkeypatch.setattr(numba.config, "CACHE_DIR", "")
+    (path := tmp_path / "caller.py").write_text(CALLER.replace("gain()", use))
+
+    def start(gain):
+        exec(source.format(gain), names := {})
+        return runpy.run_path(str(path), names, run_name="operator")["scale"]
+
+    assert not is_loaded(start(2), 1.0)
+    assert start(3)(1.0) == 3.0
+    assert is_loaded(start(2), 1.0)

@@ -63,10 +63,11 @@ def test_other_exact_methods(algorithm):
         dm.Network([nx.Graph([(0, 1), (2, 3), (4, 4)]), nx.Graph([(0, 0), (1, 2), (3, 4)])]),
         dm.Network(balanced_matrix(), link_failure=0.3),
         dm.Network(balanced_matrix(), sleep=0.3),
+        dm.Network(directed_matrix(), link_failure=0.3, sleep=0.2),
         dm.Network(directed_matrix(), local_steps=3),
         dm.Network(directed_matrix(), gossip_rounds=3),
     ],
-    ids=["one peer", "schedule", "failures", "sleep", "local steps", "gossip"],
+    ids=["one peer", "schedule", "failures", "sleep", "directed faults", "local steps", "gossip"],
 )
 def test_a_changing_network_still_solves_the_pooled_problem(network):
     assert error(dm.DOL(0.01, tracking=True), network, steps=4000) < 1e-8
@@ -95,7 +96,6 @@ def test_faults_on_a_directed_graph_leave_only_a_bias_that_shrinks_with_the_step
         (dm.DOL(0.1, exact_diffusion=True), dm.Network(directed_matrix()), "unbalanced A"),
         (dm.DOL(0.1, exact_diffusion=True), dm.Network(agents=5, sleep=0.1), "does not change"),
         (dm.DOL(0.1, exact_diffusion=True, tracking=True), dm.Network(agents=5), "choose one"),
-        (dm.DOL(0.1, tracking=True), dm.Network(directed_matrix(), sleep=0.1), "lost message"),
         (dm.OMWU(0.1), dm.Network(agents=5), "entropic simplices; use dol"),
     ],
 )

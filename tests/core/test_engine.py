@@ -15,7 +15,8 @@ from scipy import stats
 import dolmpi as dm
 from dolmpi.comm.world import World
 from dolmpi.engine.draws import normal, root_key, subkey, uniform
-from dolmpi.engine.jit.calls import Call, Cycle
+from dolmpi.engine.jit.calls import Call
+from dolmpi.engine.jit.frames import Cycle
 from dolmpi.problems.base import Block
 from dolmpi.runtime.run import Run
 from dolmpi.spec.spec import Spec

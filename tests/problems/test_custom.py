@@ -95,7 +95,7 @@ def test_nan_is_never_a_result():
     ("options", "message"),
     [
         ({"x0": [1, np.nan]}, "x0 must .* finite"),
-        ({"solution": 1}, "solution must be a pair"),
+        ({"solution": 1}, "solution must be a tuple"),
         ({"metrics": lambda x, y: 1.0}, "must return a dict"),
         ({"metrics": lambda x, y: {"norm": x}}, "one number each"),
         ({"metrics": lambda x, y: {"step": 1}}, "records step itself"),

@@ -32,3 +32,25 @@ def either_transport(request, monkeypatch):
 def common_path(world, tmp_path):
     """Rank 0's temporary folder."""
     return world.bcast(tmp_path)
+
+
+@pytest.fixture(params=["window", "collective", "numpy", "torch"])
+def each_engine(request, monkeypatch, world):
+    """The compiled executor on both transports, and the plain one on both kinds of array."""
+    if request.param == "torch":
+        _need_torch(world)
+    monkeypatch.setenv("DOLMPI_SHARED_MEMORY", str(int(request.param == "window")))
+    monkeypatch.setenv("DOLMPI_EXECUTOR", request.param * (request.param in ("numpy", "torch")))
+
+
+@pytest.fixture(params=["compiled", "numpy", "torch"])
+def each_executor(request, monkeypatch, world):
+    if request.param == "torch":
+        _need_torch(world)
+    monkeypatch.setenv("DOLMPI_EXECUTOR", request.param)
+
+
+def _need_torch(world):
+    if world.size > 2:
+        pytest.skip("torch is slow to load on many ranks, and two show as much")
+    pytest.importorskip("torch")

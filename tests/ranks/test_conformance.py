@@ -49,6 +49,7 @@ def check(
 @every_algorithm
 @pytest.mark.parametrize("objective", ["pooled", "perron"])
 @pytest.mark.parametrize("noise", [0.0, 0.2])
+@pytest.mark.usefixtures("each_executor")
 def test_unequal_agents_on_a_directed_graph(kind, noise, objective):
     check(kind, directed_matrix(), noise=noise, objective=objective)
 
@@ -65,6 +66,7 @@ def test_unequal_agents_on_a_directed_graph(kind, noise, objective):
     ],
     ids=lambda options: "+".join(name for name, value in options.items() if value),
 )
+@pytest.mark.usefixtures("each_executor")
 def test_corrections_and_estimators_compose(kind, options):
     check(kind, balanced_matrix() if "exact_diffusion" in options else directed_matrix(), **options)
 
@@ -75,6 +77,7 @@ def test_corrections_and_estimators_compose(kind, options):
     [("box", "box"), ("ball", "projected"), ("entropic", "free"), ("entropic", "entropic")],
     ids="-".join,
 )
+@pytest.mark.usefixtures("each_executor")
 def test_constraint_sets(kind, sets):
     needs = {"adam": ("box", "box"), "omwu": ("entropic",) * 2, "mwu": ("entropic",) * 2}
     if needs.get(kind, sets) == sets:
@@ -87,13 +90,13 @@ def test_constraint_sets(kind, sets):
 @every_algorithm
 @pytest.mark.parametrize("correction", ["tracking", "exact_diffusion"])
 def test_rows_that_go_two_columns_at_a_time(kind, correction, monkeypatch):
-    monkeypatch.setattr(communicator, "_SLAB_BYTES", 0)
-    monkeypatch.setattr(communicator, "_LEAST_SLAB_ROW_BYTES", 16)
+    monkeypatch.setattr(communicator, "_TILE_BYTES", 0)
+    monkeypatch.setattr(communicator, "_LEAST_TILE_ROW_BYTES", 16)
     check(kind, balanced_matrix(), **{"tracking": False, correction: True})
 
 
 @every_algorithm
-@pytest.mark.usefixtures("either_transport")
+@pytest.mark.usefixtures("each_engine")
 @pytest.mark.parametrize(("local_steps", "rounds"), [(1, 1), (4, 1), (2, 2)])
 def test_changing_networks(kind, local_steps, rounds):
     turns = [(np.eye(5) + np.roll(np.eye(5), hop, axis=1)) / 2 for hop in (1, 2, 4)]

@@ -53,8 +53,8 @@ def test_divergence_is_found_at_the_same_step(same_alone):
 
 
 def test_ranks_change_between_two_slots_and_many(same_alone, monkeypatch):
-    monkeypatch.setattr(communicator, "_SLAB_BYTES", 0)
-    monkeypatch.setattr(communicator, "_LEAST_SLAB_ROW_BYTES", 40)
+    monkeypatch.setattr(communicator, "_TILE_BYTES", 0)
+    monkeypatch.setattr(communicator, "_LEAST_TILE_ROW_BYTES", 40)
     monkeypatch.setattr(program, "_RUNS_A_TRIAL", 2)
     network = dm.Network("directed-ring", agents=7, local_steps=2)
     same_alone(dm.Bilinear(), dm.DAGDA(0.01), network, steps=200, every=7, callback=lambda _: None)

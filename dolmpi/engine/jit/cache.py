@@ -1,25 +1,22 @@
 """numba's `njit` with a cache on disk that loads quickly, and that a whole cluster can share."""
 
 import hashlib
-import inspect
 import pickle
 from contextlib import suppress
-from functools import cache
-from pathlib import Path
 from typing import Any
 
 import numba
-from numba import njit
+import numpy as np
 from numba.core.caching import CompileResultCacheImpl, FunctionCache, IndexDataCacheFile
 from numba.core.runtime import rtsys
 
-# Unless it is stated, a function takes fastmath from whichever caller happens to compile it first.
-# Without _nrt it counts no references to arrays, which is slow in a loop over short rows.
-_DEFAULTS = {"error_model": "numpy", "fastmath": False, "_nrt": False}
+from dolmpi.engine.jit.fingerprint import fingerprint
+
+_VERSIONS = numba.__version__, np.__version__
 
 
 class _Entries(IndexDataCacheFile):
-    """A file for each signature, CPU and source text. numba's own index is rewritten without a
+    """A file for each signature, CPU and fingerprint. numba's own index is rewritten without a
     lock, so two processes that compile at once can leave it pointing at the other's code."""
 
     def __init__(self, folder: str, name: str, function: Any) -> None:
@@ -36,27 +33,14 @@ class _Entries(IndexDataCacheFile):
         self._save_data(self._file(key), (key, code))
 
     def _file(self, key: Any) -> str:
-        files = {function.__code__.co_filename for function in _reached(self._function, set())}
-        identity = repr((key, numba.__version__, sorted(map(_digest, files))))
-        return f"{self._name}.{hashlib.sha256(identity.encode()).hexdigest()[:24]}.nbc"
+        facts = key, _field_names(key[0]), _VERSIONS, fingerprint(self._function)
+        return f"{self._name}.{hashlib.sha256(repr(facts).encode()).hexdigest()[:24]}.nbc"
 
 
-def _reached(function: Any, found: set[Any]) -> set[Any]:
-    """The function and all that it calls by name, whose code is compiled into its own."""
-    found.add(function)
-    for name in function.__code__.co_names:
-        callee = function.__globals__.get(name)
-        callee = getattr(callee, "__wrapped__", callee)
-        if inspect.isfunction(callee) and callee not in found:
-            _reached(callee, found)
-    return found
-
-
-@cache
-def _digest(file: str) -> str:
-    """Each decorator asks at import, so an edit or upgrade during a run cannot mislabel code."""
-    path = Path(file)
-    return hashlib.sha256(path.read_bytes()).hexdigest() if path.is_file() else file
+def _field_names(types: Any) -> list[Any]:
+    """Of the named tuples in a signature, which numba knows only by their classes' names."""
+    tuples = (each for each in types if isinstance(each, numba.types.BaseTuple))
+    return [(getattr(each, "fields", ()), _field_names(each)) for each in tuples]
 
 
 class _AnyFolder(CompileResultCacheImpl):
@@ -72,7 +56,7 @@ class _QuickCache(FunctionCache):
     _impl_class = _AnyFolder
 
     def __init__(self, function: Any) -> None:
-        super().__init__(function)
+        super().__init__(function.py_func)
         self._cache_file = _Entries(self.cache_path, self._impl.filename_base, function)
 
     def load_overload(self, signature: Any, context: Any) -> Any:
@@ -86,26 +70,16 @@ class _QuickCache(FunctionCache):
             self._save_overload(signature, result)
 
 
-def compiled(function: Any = None, /, allocates: bool = False, **options: Any) -> Any:
-    """Use as `@compiled` or with numba's options, as `@compiled(fastmath=True)`.
-
-    Only a function that `allocates` may make or return an array.
-    """
-    if function is None:
-        return lambda function: compiled(function, allocates, **options)
-    _digest(function.__code__.co_filename)
-    dispatcher = njit(function, no_cfunc_wrapper=True, **_DEFAULTS | {"_nrt": allocates} | options)
-    dispatcher._cache = _QuickCache(function)
+def compiled(function: Any, allocates: bool, **options: Any) -> Any:
+    # Without _nrt a function counts no references to arrays, which is slow over short rows.
+    dispatcher = numba.njit(function, no_cfunc_wrapper=True, _nrt=allocates, **options)
+    dispatcher._cache = _QuickCache(dispatcher)
     return dispatcher
 
 
-def inlined(function: Any = None, /, **options: Any) -> Any:
-    """For a small function that only compiled code calls, and that becomes part of its caller."""
-    if function is None:
-        return lambda function: inlined(function, **options)
-    _digest(function.__code__.co_filename)
+def inlined(function: Any, **options: Any) -> Any:
     unwrapped = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
-    return njit(function, forceinline=True, **unwrapped, **_DEFAULTS | options)
+    return numba.njit(function, forceinline=True, _nrt=False, **unwrapped, **options)
 
 
 def cache_folder() -> str | None:
