@@ -11,7 +11,7 @@ from dolmpi.wording import printable
 
 WARNING_SECONDS = 120
 
-_TIME = re.compile(r"(?:(\d+)-)?(\d+(?::\d+){0,2})", re.ASCII)
+_TIME = re.compile(r"(?:(\d{1,9})-)?(\d{1,9}(?::\d{1,9}){0,2})", re.ASCII)
 
 
 def read_options(options: list[str]) -> argparse.Namespace:

@@ -86,7 +86,7 @@ def launch(ranks: int, words: list[str], most_restarts: int | None, as_json: boo
     saves, one_machine = most_restarts is not None, is_one_machine()
     if one_machine:
         require_memory(_RANK_BYTES, "Python and its libraries", ranks=ranks)
-    supervisor, restarts = Supervisor([find_launcher(), "-n", str(ranks)], saves), 0
+    supervisor, restarts = Supervisor(find_launcher(), ranks, saves), 0
     while True:
         environment = launch_environment(one_machine)
         with Reaper() as reaper:

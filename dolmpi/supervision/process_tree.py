@@ -1,7 +1,7 @@
 """A launcher's processes on this machine: itself, its daemons and their ranks."""
 
 import re
-from collections.abc import Iterator
+from collections import Counter
 from contextlib import suppress
 from pathlib import Path
 
@@ -9,7 +9,8 @@ import psutil
 
 from dolmpi.log import log
 
-_MPICH_SEGMENT = re.compile(r" (/dev/shm/(?:mpich_sh|ucx_shm_|Intel_MPI_)\w+)$", re.MULTILINE)
+# Open MPI's, in the folder that `launch` gives it, and those of MPICH and its kin.
+_SEGMENT = re.compile(r" (/dev/shm/(dolmpi-\w+/|mpich_sh|ucx_shm_|Intel_MPI_)\S+)$", re.MULTILINE)
 
 
 class ProcessTree:
@@ -50,12 +51,14 @@ class ProcessTree:
                 else:
                     self._stopped.add(daemon)
 
-    def segments(self) -> Iterator[str]:
-        """The files of shared memory that MPICH and its kin remove only on a clean end."""
+    def segments(self) -> Counter[Path]:
+        """MPI's files of shared memory, and how many ranks have mapped each."""
+        counts: Counter[Path] = Counter()
         for rank in self._ranks:
             with suppress(OSError):  # they exist only on Linux
                 maps = Path(f"/proc/{rank.pid}/maps").read_text(errors="replace")
-                yield from _MPICH_SEGMENT.findall(maps)
+                counts.update({Path(found[1]) for found in _SEGMENT.finditer(maps)})
+        return counts
 
     def kill(self) -> None:
         """What a killed launcher has left."""

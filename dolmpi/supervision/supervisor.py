@@ -6,12 +6,12 @@ import signal
 import subprocess
 import sys
 import time
+from contextlib import suppress
 from typing import Any
 
 from dolmpi.log import log
 from dolmpi.supervision.failure import BAD_INPUT, CRASHED, EXIT_CODES, STUCK
 from dolmpi.supervision.notifications import SUPERVISED
-from dolmpi.supervision.process_tree import ProcessTree
 from dolmpi.supervision.reaper import END_SIGNAL, GRACE_SECONDS, Reaper
 from dolmpi.supervision.relay import Relay
 from dolmpi.supervision.stalls import SLOW_FACTOR, STUCK_SECONDS, stuck_seconds
@@ -22,9 +22,10 @@ _INSPECTION_SECONDS = 1.0
 
 
 class Supervisor:
-    def __init__(self, launcher: list[str], saves: bool) -> None:
+    def __init__(self, launcher: str, ranks: int, saves: bool) -> None:
         """`saves` is whether the ranks listen for stop signals from the time that they join."""
-        self._launcher, self._saves, self._limit = launcher, saves, stuck_seconds()
+        self._launcher, self._ranks, self._saves = launcher, ranks, saves
+        self._limit = stuck_seconds()
         self._signals: list[int] = []
         self.folder: str | None = None
         self.was_killed = False
@@ -44,7 +45,7 @@ class Supervisor:
         # Ranks cannot watch each other as they start and as they end.
         self._deadline = time.monotonic() + SLOW_FACTOR * max(self._limit, 6)
         process = subprocess.Popen(
-            [*self._launcher, sys.executable, *arguments],
+            [self._launcher, "-n", str(self._ranks), sys.executable, *arguments],
             env=environment | {SUPERVISED: "1"},
             stdin=subprocess.DEVNULL if os.isatty(0) else None,
             stdout=subprocess.PIPE,
@@ -53,6 +54,8 @@ class Supervisor:
             preexec_fn=lambda: signal.signal(END_SIGNAL, signal.SIG_DFL),  # nohup has it ignored
         )
         reaper.will_end(process.pid)
+        from dolmpi.supervision.process_tree import ProcessTree  # loads while the ranks start
+
         self._reaper, self._tree = reaper, ProcessTree(process.pid, arguments)
         with process, Relay(process, self._on_notification) as self._relay:
             try:
@@ -118,8 +121,14 @@ class Supervisor:
 
     def _find_processes(self) -> None:
         self._tree.refresh()
-        for segment in set(self._tree.segments()):
-            self._reaper.will_remove(segment)
+        # MPI removes these files only on a clean end. One that all ranks have mapped needs no name.
+        for segment, ranks in self._tree.segments().items():
+            self._reaper.will_remove(str(segment))
+            if "joined" in self._notified and ranks == self._ranks:
+                with suppress(OSError):
+                    segment.unlink()
+                    if segment.parent.name.startswith("dolmpi-"):
+                        segment.parent.rmdir()
 
 
 def _end(process: subprocess.Popen[bytes]) -> None:

@@ -1,6 +1,7 @@
 """What `-n` does on one machine: its ports, its cores, and a launcher that is stopped or killed."""
 
 import os
+import re
 import signal
 import sys
 from pathlib import Path
@@ -71,20 +72,33 @@ def test_ranks_open_no_port_keep_their_cores_and_stop_with_a_stopped_launcher(jo
         launcher.suspend()
     job.process.terminate()
     code, _, errors = job.finish()
-    assert code == 4 and "has been continued" in errors, errors
+    assert code == 4 and "has been continued" in errors and "-----" not in errors, errors
     assert manifest(tmp_path / "run")["status"] == "interrupted"
 
 
 @system
-@pytest.mark.parametrize("victims", ["launcher", "command", "launcher and command", "rank"])
+@pytest.mark.parametrize("victims", ["launcher", "command", "launcher and command", "rank", "all"])
 def test_a_kill_leaves_no_process_and_no_shared_memory(victims, job):
-    mapped = {Path(each.path) for rank in ranks(job) for each in rank.memory_maps()}
-    segments = [path for path in mapped if path.is_relative_to("/dev/shm")]
+    maps = "".join(Path(f"/proc/{rank.pid}/maps").read_text() for rank in ranks(job))
+    segments = set(map(Path, re.findall(r"/dev/shm/\S+", maps)))
+    paths = segments | {path.parent for path in segments} - {Path("/dev/shm")}
     assert segments
-    pids = {"launcher": launchers(job)[0].pid, "command": job.process.pid, "rank": job.rank(1)}
-    for victim in victims.split(" and "):
-        job.send(pids[victim], signal.SIGKILL)
+    if victims == "all":
+        job.kill_all()
+    else:
+        pids = {"launcher": launchers(job)[0].pid, "command": job.process.pid, "rank": job.rank(1)}
+        for victim in victims.split(" and "):
+            job.send(pids[victim], signal.SIGKILL)
     code, _, errors = job.finish()
-    assert code == (-9 if "command" in victims else 1), errors
-    folders = {path.parent for path in segments} - {Path("/dev/shm")}
-    assert [path for path in (*segments, *folders) if path.exists()] == []
+    assert code == (1 if victims in ("launcher", "rank") else -9), errors
+    assert [path for path in paths if path.exists()] == []
+
+
+@system
+def test_a_launcher_that_is_killed_as_it_starts_leaves_no_folder(tmp_path):
+    (tmp_path / "spec.toml").write_text(SPEC)
+    with Job(*DOLMPI, "run", "spec.toml", "-n", 2, "--restarts", 0, cwd=tmp_path) as job:
+        job.until(lambda: job.rank(0) and job.rank(1))
+        folder = Path(ranks(job)[0].environ()["OMPI_MCA_btl_sm_backing_directory"])
+        job.send(launchers(job)[0].pid, signal.SIGKILL)
+        assert job.finish()[0] == 1 and not folder.exists()
