@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from dolmpi.runtime.result import Result
 
 
-def conduct(work: Callable[[World], "Result"], as_json: bool) -> int:
+def run_and_report(work: Callable[[World], "Result"], as_json: bool) -> int:
     """Do the work on all ranks, heeding stop signals from the start, and give its exit code."""
     with listening(), join() as world:
         with redirect_stdout(sys.stderr if as_json else sys.stdout):  # the user's code may print

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from dolmpi.cli.arguments import add_json, add_ranks, add_restarts, add_set
-from dolmpi.cli.outcome import conduct
+from dolmpi.cli.outcome import run_and_report
 from dolmpi.comm.world import World
 from dolmpi.store.names import is_sweep
 from dolmpi.supervision.joining import join
@@ -44,4 +44,4 @@ def run(args: argparse.Namespace) -> int:
             changes["steps"] = args.steps
         return carry_on(world, Outputs(args.folder, report=True), changes)
 
-    return conduct(work, args.json)
+    return run_and_report(work, args.json)

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from dolmpi.cli.arguments import add_json, add_ranks, add_restarts, add_spec
-from dolmpi.cli.outcome import conduct
+from dolmpi.cli.outcome import run_and_report
 from dolmpi.comm.world import World
 from dolmpi.errors import InputError
 
@@ -40,7 +40,7 @@ def run(args: argparse.Namespace) -> int:
                 out = cleanup.enter_context(_reserved_folder(args.spec.stem))
             return execute(spec, world, Outputs(out, args.overwrite, report=True))
 
-    return conduct(work, args.json)
+    return run_and_report(work, args.json)
 
 
 def _new_folder(name: str) -> Path:

@@ -46,6 +46,8 @@ class Run:
         """`cleanup` frees the MPI objects and closes the block. Next `begin`, or `restore`."""
         self.world = world
         self.spec, self.block, network = spec, block, _ = prepare(spec, world, load)
+        self._is_open = True
+        cleanup.callback(setattr, self, "_is_open", False)
         cleanup.callback(block.close)
         settings = spec.settings
         self._clock = clock = new_clock()
@@ -72,6 +74,7 @@ class Run:
 
     def step(self, count: int = 1) -> Status | None:
         """Take `count` steps, or fewer if the run ends. Gives the status once it has ended."""
+        self._require_open()
         if not isinstance(count, Integral) or count < 0:
             raise InputError(f"step needs a whole number of steps, at least 0, not {count!r}")
         last = self.steps + count
@@ -82,16 +85,23 @@ class Run:
 
     def state(self) -> State:
         """A copy of this rank's part of the run, for `restore`. It can be pickled."""
+        self._require_open()
         return copy.deepcopy(self.live_state())
 
     def restore(self, state: State) -> None:
         """Go back, or forward, to a state of this run or of one that was started alike."""
+        self._require_open()
         if not isinstance(state, State):
             raise InputError(f"restore needs what state() gave, not {type(state).__name__}")
-        rows, common, history = state
+        rows, common, history, hosted = state
+        if hosted != (own := self.block.site.hosted):
+            raise InputError(
+                f"that state is of agents {hosted[0]} to {hosted[-1]}, and rank {self.world.rank} "
+                f"hosts {own[0]} to {own[-1]}; each rank restores what its own state() gave"
+            )
         self._restore_program(common["step"], _part("algorithm/", rows))
         self.block.restore(copy.deepcopy(_part("problem/", rows)))
-        self.controller.restore(*copy.deepcopy([_part("controller/", own) for own in state[:2]]))
+        self.controller.restore(*copy.deepcopy([_part("controller/", each) for each in state[:2]]))
         self.recorder.restore(_part("monitor/", rows))
         self.communicator.restore(common)
         self.monitor.restore(common, history)
@@ -111,6 +121,7 @@ class Run:
 
     def result(self) -> Result:
         """The result so far, whose status is `interrupted` if the run has not ended."""
+        self._require_open()
         block, monitor, status = self.block, self.monitor, self.status or Status.INTERRUPTED
         if not self.status:
             self._before_result = self._before_result or monitor.state()
@@ -181,8 +192,9 @@ class Run:
         is_check = bool(verdict) or self.steps == check
         seen = self._monitor(is_check) if len(recorder) else None
         elapsed = max(time.perf_counter() - began, 1e-9)
-        stretch = int(_STRETCH_SECONDS * (self.steps - first) / elapsed)
-        self.stretch = min(max(stretch, 1), 32 * self.stretch)
+        if first or self.stretch == 1:  # a sweep's trial starts at the pace of the last
+            stretch = int(_STRETCH_SECONDS * (self.steps - first) / elapsed)
+            self.stretch = min(max(stretch, 1), 32 * self.stretch)
         self._agree(self._judge(seen, verdict))
         self.seconds += elapsed
         if len(self.timeline) > 2 and self.seconds < 1.02 * self.timeline[-2][1]:
@@ -212,13 +224,17 @@ class Run:
             **self.communicator.state(),
             **{f"controller/{name}": value for name, value in own_common.items()},
         }
-        return State(rows, common, history)
+        return State(rows, common, history, self.block.site.hosted)
 
     def ended_at(self, state: State) -> bool:
         """Whether that state is an end, which this run's `steps` and `tol` do not put off."""
         saved, settings = state.common, self.spec.settings
         is_final = saved["status"] == Status.CONVERGED or saved["steps"] == settings.most_steps
         return saved["status"] is not None and saved["tol"] == settings.tol and is_final
+
+    def _require_open(self) -> None:
+        if not self._is_open:
+            raise InputError("this run is closed; use it only inside its `with` block")
 
     def _run_until(self, stop: int) -> Verdict | None:
         controller, program, verdict = self.controller, self.program, None

@@ -7,10 +7,11 @@ import numpy as np
 Reading = list[float | None]  # a row's norm, and one projection of it
 
 
-def probe(compute: Callable[[], np.ndarray]) -> list[Reading]:
+def probe(compute: Callable[[], np.ndarray], may_vary: bool = True) -> list[Reading]:
     """A reading of each row that `compute` gives. Code that does not repeat itself says nothing."""
     with np.errstate(all="ignore"):
-        first, second = _read(compute()), _read(compute())
+        first = _read(compute())
+        second = _read(compute()) if may_vary else first
     return np.where(np.isfinite(first) & (first == second), first, None).tolist()  # type: ignore[call-overload]
 
 

@@ -27,6 +27,7 @@ class State(NamedTuple):
     rows: dict[str, np.ndarray]  # by "part/name", each with a row for each hosted agent
     common: dict[str, Any]  # arrays, or what JSON can hold
     history: dict[str, np.ndarray]  # on rank 0
+    hosted: range
 
 
 def layout(state: State) -> dict[str, Any]:
@@ -97,13 +98,14 @@ def load(file: IO[bytes] | None, header: Header, world: World, agents: int) -> S
         def whole(name: str) -> Any:
             return npy.read_array(own) if (own := member(name)) else None
 
-        rows, hosted = {}, len(world.hosted(agents))
+        rows, hosted = {}, world.hosted(agents)
         for name, (descr, shape) in header["arrays"].items():
-            rows[name] = np.empty((hosted, *shape), npy.descr_to_dtype(descr))
+            rows[name] = np.empty((len(hosted), *shape), npy.descr_to_dtype(descr))
             _scatter(world, member(name), rows[name], agents)
         common = header | world.broadcast({name: whole(name) for name in header["common"]})
         columns = header["columns"] if archive else []
-        return State(rows, common, {own: whole(f"history/{at}") for at, own in enumerate(columns)})
+        history = {name: whole(f"history/{at}") for at, name in enumerate(columns)}
+        return State(rows, common, history, hosted)
 
 
 def _upgraded(header: Header) -> Header:

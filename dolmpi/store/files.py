@@ -38,11 +38,6 @@ def replacing(path: Path, durable: bool = True) -> Iterator[BinaryIO]:
         os.close(folder)
 
 
-def write_text(path: Path, text: str, durable: bool = True) -> None:
-    with replacing(path, durable) as file:
-        file.write(text.encode())
-
-
 @contextmanager
 def locked(folder: Path) -> Iterator[None]:
     """Keep other jobs out of an existing folder. The kernel lets go when this process ends."""

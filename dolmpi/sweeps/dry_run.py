@@ -66,15 +66,17 @@ def try_cells(cells: Sequence[Cell], world: World, cache: TableCache) -> list[Dr
 
 def _try(cell: Cell, cache: TableCache) -> DryRun:
     def first_steps() -> np.ndarray:
-        run.restore(start)
+        if start and run.steps:
+            run.restore(start)
         for _ in range(_STEPS):
             run.step()
         return run.program.points().reshape(1, -1).astype(float)
 
     with closing(TrialRun(cell, 0, cache)) as trial:
         run, settings = trial.run, trial.run.spec.settings
-        start = run.state()
-        (reading,) = probe(first_steps)
+        has_users_code = cell.needs_python or bool(cell.spec.from_files)
+        start = run.state() if has_users_code else None
+        (reading,) = probe(first_steps, may_vary=has_users_code)
         for name in set(run.monitor.history.latest) & {*OWN_COLUMNS, *cell.labels}:
             raise InputError(f"a sweep's tables have their own column {name!r}; rename that metric")
         facts = identity.fixed_facts(cell.spec, run.block) | identity.flattened(settings.to_table())

@@ -53,9 +53,13 @@ def test_bad_steps_and_states_are_refused():
             run.step(1.5)
         with pytest.raises(dm.InputError, match="what state"):
             run.restore({})
-    other = dm.start(dm.Bilinear(), dm.DOL(0.1), dm.Network(agents=4))
-    with other as run, pytest.raises(dm.InputError, match="differs in"):
-        run.restore(state)
+    for call in (run.step, run.state, run.result, lambda: run.restore(state)):
+        with pytest.raises(dm.InputError, match="closed"):
+            call()
+    for size, agents, message in ((2, 3, "differs in"), (20, 4, "of agents 0 to 2, and rank 0")):
+        other = dm.start(dm.Bilinear(size=size), dm.DOL(0.1), dm.Network(agents=agents))
+        with other as run, pytest.raises(dm.InputError, match=message):
+            run.restore(state)
 
 
 def test_a_controller_steers_is_billed_and_ends_the_run():
