@@ -9,6 +9,7 @@ from dolmpi.errors import InputError
 from dolmpi.spec.file import parse_assignments, read_spec
 from dolmpi.store.manifest import run_manifest
 from dolmpi.store.names import SPEC
+from dolmpi.store.schema import checked
 
 MOST_BYTES_READ = 100_000_000  # larger data is not for a login node to read
 
@@ -16,7 +17,8 @@ MOST_BYTES_READ = 100_000_000  # larger data is not for a login node to read
 def check_run(folder: Path, assignments: list[str], tasks: int) -> None:
     run_manifest(folder)
     parse_assignments(assignments)
-    _check_ranks(tasks, read_spec(folder / SPEC).get("network", {}).get("agents", tasks))
+    table = checked(read_spec(folder / SPEC), {"network": {"agents?": int}}, folder / SPEC)
+    _check_ranks(tasks, table["network"].get("agents", tasks))
 
 
 def check_folder(out: Path) -> None:

@@ -16,6 +16,7 @@ from dolmpi.log import log
 from dolmpi.memory import per_node
 from dolmpi.store.manifest import status_of
 from dolmpi.store.names import PROGRESS, saved_step
+from dolmpi.store.schema import read_json
 from dolmpi.supervision import slurm
 from dolmpi.supervision.failure import BAD_INPUT, CRASHED, EXIT_CODES, INTERRUPTED
 from dolmpi.supervision.launcher import find_launcher, is_one_machine, launch_environment
@@ -128,8 +129,10 @@ def _idle_starts(out: Path, start: int, advanced: bool) -> int:
     path, job = out / PROGRESS, _job()
     if advanced:
         path.write_text(json.dumps({job: start}))
-    last_advance = json.loads(path.read_text()).get(job, -1) if path.exists() else -1
-    return start - last_advance
+    try:
+        return start - read_json(path, {job: int})[job]
+    except InputError:  # this job has not advanced yet, or was killed as it said so
+        return start + 1
 
 
 def _requeue_if_cut_short(out: Path, idle: int, signals: list[int]) -> bool:

@@ -223,3 +223,9 @@ def test_the_page_in_a_browser(game, tmp_path):
     assert after["legend"] == before["legend"][1:]
     assert after["titles"] == ["stationarity", "gradient calls"]
     assert before["fits"]
+
+
+@pytest.mark.parametrize(("axis", "metric"), [("algorithm", "stationarity"), ("problem.l2", "auc")])
+def test_converged_cells_rank_by_cost_only_if_they_solve_one_problem(axis, metric):
+    trial = Trial("", 0, "converged", {}, {"auc": 0.9, "stationarity": 1e-9}, {})
+    assert summary.main_metric([Cell({axis: at}, [trial]) for at in range(2)]) == metric
