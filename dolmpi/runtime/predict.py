@@ -66,15 +66,14 @@ def _folder(run: Result | str | os.PathLike[str]) -> Path:
 
 
 def _read(folder: Path) -> tuple[dict[str, Any], np.ndarray]:
-    manifest = run_manifest(folder)
-    status = manifest["status"]
+    status = run_manifest(folder)["status"]
     if status == Status.DIVERGED:
         raise InputError(f"the run in {folder} diverged, so it has no model to predict with")
     if not (folder / SOLUTION).exists():
         raise InputError(f"the run in {folder} has not ended: it has no {SOLUTION} yet")
     if status == Status.UNCONVERGED:
         log.warning(f"the run in {folder} is unconverged, so its model may be far from the best")
-    if not (MODEL in manifest["files"] and (folder / MODEL).exists()):
+    if not (folder / MODEL).exists():
         raise InputError(f"{folder} has no model to predict with: its problem is not on a table")
     try:
         with np.load(folder / SOLUTION) as solution:

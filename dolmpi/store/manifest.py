@@ -81,9 +81,8 @@ def _whole(manifest: Manifest, path: Path) -> Manifest:
         form = _SWEEP
     else:
         form = _RUNNING | ({} if status == "running" else {"steps": int})
-    return checked(
-        manifest, form | {"reason?": str} | (_TIMES if manifest.keys() & _TIMES else {}), path
-    )
+    times = _TIMES if manifest.keys() & _TIMES else {}
+    return checked(manifest, form | times | {"reason?": str}, path)
 
 
 def _from_format_1(manifest: Manifest, path: Path) -> Manifest:
@@ -96,9 +95,8 @@ def _from_format_1(manifest: Manifest, path: Path) -> Manifest:
         files = [*names.SWEEP_FILES, *manifest["networks"]]
     else:
         with suppress(InputError):
-            files += [MODEL] * bool(
-                read_json(folder / MODEL).keys() & {"encoding", "positive_share"}
-            )
+            read_json(folder / MODEL, {"encoding": str, "output": str, "positive_share": object})
+            files.append(MODEL)
         with suppress(OSError):
             spec = (folder / names.SPEC).read_text(errors="replace")
             files += re.findall(r'"((?:problem|algorithm)\.[\w.]+\.npy)"', spec)
