@@ -47,4 +47,5 @@ from .sets import Prox as Prox
 from .sets import Simplex as Simplex
 from .sweeps.result import SweepResult as SweepResult
 from .sweeps.sweep import sweep as sweep
+from .torch.loop.optimizer import Optimizer as Optimizer
 from .torch.problem import Torch as Torch

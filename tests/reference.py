@@ -127,10 +127,14 @@ class Recursion:
         self.past[tag + "g"], self.past[tag + "at"] = g, z
         return g
 
+    def track(self, g, tag=""):
+        v = self.mix(self.past.get(tag + "v", 0) + g - self.last(tag + "tracked", g, 0))
+        self.past[tag + "v"] = v
+        return v
+
     def move(self, z, g, mu, tag=""):
         if self.options.get("tracking"):
-            g = self.mix(self.past.get(tag + "v", 0) + g - self.last(tag + "tracked", g, 0))
-            self.past[tag + "v"] = g
+            g = self.track(g, tag)
         psi = z - mu * g
         if self.options.get("exact_diffusion"):
             phi = psi + self.past.get(tag + "u", 0) - self.last(tag + "psi", psi, 0)
@@ -153,6 +157,9 @@ class Recursion:
         if kind == "extragradient":
             half = self.move(z, self.estimate(z, "half"), mu, "half")
             return self.move(z, self.estimate(half), mu)
+        if kind == "optimistic-moves":  # an optimizer's, which is here a plain gradient step
+            d = self.track(self.estimate(z))
+            return self.mix(z - mu * (2 * d - self.last("d", d)))
         if kind == "adam":
             g, t = self.estimate(z), self.step + 1
             m = self.past["m"] = 0.5 * self.past.get("m", 0) + 0.5 * g

@@ -51,6 +51,7 @@ class Communicator:
         self._world, self._network, self._is_compiled = world, network, is_compiled
         self._options = options = network.options
         self.rounds, self.may_sleep = options.gossip_rounds, options.sleep > 0
+        self.is_complete = network.is_complete
         self.costs = np.zeros(len(COSTS))  # this rank's part of the network's totals
         self.waited = np.zeros(2)  # for other ranks: the seconds so far, and whether it is now
         self._now = np.zeros(2, np.int64)

@@ -30,6 +30,12 @@ class MpiWorld(World):
         self._agree()
         return self.comm.allgather(value)
 
+    def maximum(self, values: np.ndarray) -> np.ndarray:
+        self._agree()
+        greatest = np.empty_like(values)
+        wait_sleeping(self.comm.Iallreduce(values, greatest, MPI.MAX))
+        return greatest
+
     def gather(self, value: T) -> list[T]:
         self._agree()
         # pkl5's own gather and scatter can deadlock where threads have a communicator each.

@@ -20,6 +20,10 @@ class World:
         """Every rank's value, in rank order. For set-up and monitoring: it pickles."""
         return [value]
 
+    def maximum(self, values: np.ndarray) -> np.ndarray:
+        """Over all ranks, of each of a few integers. It is quick enough for every step."""
+        return values
+
     def gather(self, value: T) -> list[T]:
         """Every rank's value on rank 0, and an empty list on the others."""
         return [value]

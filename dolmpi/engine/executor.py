@@ -15,7 +15,7 @@ from dolmpi.engine.recording import Recording
 from dolmpi.engine.signal import Signal
 from dolmpi.memory import require_memory
 
-Observer = Callable[[np.ndarray], list[Op]]
+Observer = Callable[[np.ndarray], list[Op]] | None
 
 
 class Runnable(Protocol):
@@ -44,6 +44,9 @@ class Executor:
     def view(self, array: Any) -> np.ndarray:
         """The buffer as a numpy array. What is written to it counts from the next step."""
         return array
+
+    def flush(self) -> None:
+        """Make what was written to views count now. They are then out of date."""
 
     def sum(self, operation: ops.Sum | ops.Send, tile: range, out: Any, *terms: Any) -> list[Op]:
         raise NotImplementedError
@@ -104,7 +107,7 @@ class Executor:
 
     def _step(self, step: int, observe: Observer) -> list[Op]:
         body = list(self._bind(self.recording.operations, step, is_nested=False))
-        seen = self.on_host(observe, [], self.recording.points.at(step))
+        seen = self.on_host(observe, [], self.recording.points.at(step)) if observe else []
         return [*body, Call(_tick, self.machine.clock), *seen]
 
     def _bind(self, operations: list[ops.Operation], step: int, is_nested: bool) -> Iterator[Op]:

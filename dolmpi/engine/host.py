@@ -27,6 +27,8 @@ def bind(
             outs = arrays[: len(operation.outs) * bool(columns)]
             gains = machine.gains, columns.start, columns.stop
             return [*calls, *(Call(_scale_rows, out, *gains) for out in outs)]
+        case ops.Adapt():
+            return machine.problem.adapt(arrays[0], arrays[1], machine.present_step_sizes)
         case ops.Prox():
             segment = machine.problem.segments[operation.segment]
             assert segment.prox

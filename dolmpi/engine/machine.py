@@ -68,6 +68,9 @@ class Gradients(Protocol):
     def gradients(self, queries: Sequence[Query]) -> list[Op]:
         """Ops that answer all the queries from one sample."""
 
+    def adapt(self, rows: Any, directions: Any, step_sizes: Callable[[], list[float]]) -> list[Op]:
+        """Ops by which its own optimizers move each row, in place, against that direction."""
+
 
 class Transfer(NamedTuple):
     """One round's messages, for a tile of columns."""
@@ -83,6 +86,7 @@ class Combiner(Protocol):
     most_links: int  # into the hosted agents, in one round
     rounds: int
     may_sleep: bool
+    is_complete: bool
 
     def plans(self) -> Iterator[None]:
         """Yields before each way of making transfers. They differ only in their speed."""
@@ -117,8 +121,12 @@ class Machine:
     def __post_init__(self) -> None:
         self.step_sizes = np.zeros((LONGEST_STRETCH, len(self.problem.segments)))
 
+    def present_step_sizes(self) -> list[float]:
+        """By segment."""
+        return self.step_sizes[self.clock[STEP] % LONGEST_STRETCH].tolist()
+
     @property
     def setting(self) -> Setting:
         problem, combiner = self.problem, self.combiner
         facts = problem.noisy, problem.affine, problem.joint, combiner.rounds, combiner.may_sleep
-        return Setting(problem.segments, *facts)
+        return Setting(problem.segments, *facts, combiner.is_complete)

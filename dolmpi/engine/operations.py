@@ -44,6 +44,11 @@ class Gradient(Operation):
         return self.outs + self.inputs + ((self.condition,) if self.condition else ())
 
 
+@dataclass(frozen=True, eq=False)
+class Adapt(Operation):
+    """The problem's own optimizers move the first input, in place, against the second."""
+
+
 class Route(NamedTuple):
     """How one round of messages is weighed.
 

@@ -53,6 +53,9 @@ class TorchExecutor(PlainExecutor):
             self._views[array] = array.to("cpu", copy=True).numpy()
         return self._views[array]
 
+    def flush(self) -> None:
+        _upload(self.library, self._views)
+
     def on_host(self, bind: Callable[..., list[Op]], outs: Sequence[Any], *inputs: Any) -> list[Op]:
         tensors = [*outs, *inputs]
         copies = [Executor.zeros(self, tuple(tensor.shape)) for tensor in tensors]
@@ -76,6 +79,11 @@ class TorchExecutor(PlainExecutor):
         columns = host.scaled_columns(operation, machine)
         parts = (out[:, columns.start : columns.stop] for out in arrays[: count // 2])
         return [*calls, *(partial(part.mul_, gains) for part in parts)]
+
+    def _by_host(self, operation: ops.Operation, arrays: Sequence[Any]) -> list[Op]:
+        if isinstance(operation, ops.Adapt):
+            return host.bind(operation, self.machine, False, *arrays)
+        return super()._by_host(operation, arrays)
 
     def cycle(self, steps: list[list[Op]]) -> "_Cycle":
         upload = partial(_upload, self.library, self._views)

@@ -2,6 +2,7 @@
 
 import os
 import time
+from typing import Any
 
 import numpy as np
 
@@ -73,6 +74,11 @@ class Program:
             for logarithms in self._in_log_space(points):
                 np.exp(logarithms, out=logarithms)
         return points
+
+    def buffer(self, name: str) -> Any:
+        """The buffer that now holds a memory: an array, or a tensor on the problem's device."""
+        self._executor.flush()
+        return self.recording.memories[name].at(self.steps)
 
     def _memory(self, name: str) -> np.ndarray:
         return self._executor.view(self.recording.memories[name].at(self.steps))

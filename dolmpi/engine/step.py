@@ -46,6 +46,11 @@ class Step(Memories, Control):
         return self._tape.setting.noisy
 
     @property
+    def is_complete(self) -> bool:
+        """Whether every `combine` gives all agents the centroid."""
+        return self._tape.setting.is_complete
+
+    @property
     def number(self) -> Vector:
         """How many steps are finished, as a common scalar."""
         return self._of(self._tape.computed(ops.Compute, SCALAR, (), _step_number))
@@ -80,6 +85,19 @@ class Step(Memories, Control):
         tape.add(ops.Gradient(outs, points, *details))
         found = [(weight, self._of(out)) for (weight, _), out in zip(weighted, outs, strict=True)]
         return self._total(found).scaled(1, -1).only(players)
+
+    def adapt(self, z: Vector, direction: Vector, overwrite: bool = False) -> Vector:
+        """z after one step against the direction by a `Torch` problem's optimizers, whose rates
+        are multiplied by `mu`. With `overwrite` it saves a copy, and z must not be used again."""
+        tape = self._tape
+        self._like_iterate(z, "s.adapt"), self._like_iterate(direction, "s.adapt")
+        against = direction.evaluated()
+        if overwrite and not tape.setting.may_sleep:  # a sleeper gets the old one back
+            moved = z.evaluated()
+        else:
+            moved = tape.evaluate(z.terms, Signal(tape.segments), whole=True)
+        tape.add(ops.Adapt((), (moved, against)))
+        return self._of(moved)
 
     def point(self, z: Vector) -> Vector:
         """The point that the iterate z stands for, which differs on an entropic simplex."""

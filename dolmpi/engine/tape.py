@@ -20,6 +20,7 @@ class Setting(NamedTuple):
     joint: bool = False  # whether a call gives every player's gradient, wanted or not
     gossip_rounds: int = 1
     may_sleep: bool = False
+    is_complete: bool = False  # whether every combination gives all agents the centroid
 
 
 class Tape:

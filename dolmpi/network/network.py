@@ -90,6 +90,13 @@ class Network:
     def is_changing(self) -> bool:
         return self.is_random or len(self.turns) > 1 or self.options.local_steps > 1
 
+    @cached_property
+    def is_complete(self) -> bool:
+        """Whether each agent always hears every other, and all weigh what they hear alike."""
+        if self.is_changing or len(values := self.turns[0].values) < self.agents**2:
+            return False
+        return bool(np.ptp(values.reshape(self.agents, -1), axis=0).max() < 1e-15)
+
     def centralized(self) -> "Network":
         """The same agents and Perron weights, with every agent hearing every other."""
         links.check_size(self.agents, self.agents**2)
@@ -155,6 +162,13 @@ class Network:
             rule = "metropolis" if all(graph.is_symmetric() for graph in graphs) else "averaging"
         self.options = dataclasses.replace(self.options, agents=self.agents, rule=rule)
         return [links.weigh(turn, rule) if isinstance(turn, Graph) else turn for turn in read]
+
+
+def as_network(given: Any, agents: int) -> Network:
+    """From a network, a graph or nothing, which is a ring. A family gets that many agents."""
+    if given is None or isinstance(given, str):
+        return Network(given or "ring", agents=agents)
+    return given if isinstance(given, Network) else Network(given)
 
 
 def family(name: str) -> str | None:

@@ -1,6 +1,6 @@
 """A `Problem` describes an objective; its `Block` is what one rank holds of it during a run."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Real
 from typing import Any, ClassVar
@@ -44,6 +44,10 @@ class Problem(Options):
 
     def agents(self) -> int | None:
         """The number of agents, if the problem itself fixes it."""
+        return None
+
+    def default_algorithm(self, has_tol: bool) -> Any:
+        """The `Algorithm` to take where the user names none, if not DOL."""
         return None
 
     def build(self, site: Site) -> "Block":
@@ -114,9 +118,16 @@ class Block:
         """Each segment's set or penalty."""
         return tuple(segment.prox for segment in self.segments)  # type: ignore[misc]
 
+    def check_algorithm(self, algorithm: Any) -> None:
+        """Refuse one that cannot solve this problem."""
+
     def gradients(self, queries: Sequence[Query]) -> list[Op]:
         """Ops that answer all the queries from one sample."""
         return [Call(self.kernel, query, self.data) for query in queries]
+
+    def adapt(self, rows: Any, directions: Any, step_sizes: Callable[[], list[float]]) -> list[Op]:
+        """Ops by which its own optimizers move each row, in place, against that direction."""
+        raise InputError("this algorithm steps by PyTorch's optimizers, so it needs dolmpi.Torch")
 
     def track(self, centroids: np.ndarray, averages: np.ndarray) -> dict[str, np.ndarray]:
         """On rank 0: the metrics that need no agent's data, for each row of recorded centroids."""

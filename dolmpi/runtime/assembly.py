@@ -42,6 +42,7 @@ def prepare(spec: Spec, world: World, load: Loader | None = None) -> tuple[Spec,
     block = load(spec.problem, site) if load else spec.problem.build(site)
     if world.size > 1:
         identity.refuse_disagreement(world, identity.dimensions(block))
+    block.check_algorithm(spec.algorithm)
     network = spec.algorithm.runs_on(network, block.sets)
     planned = settings.fixed()
     algorithm = step_sizes.complete(spec.algorithm, block, network, planned.most_steps, planned.tol)
@@ -66,7 +67,7 @@ def build_program(
     spec: Spec,
     block: Block,
     communicator: Communicator,
-    recorder: Recorder,
+    recorder: Recorder | None,
     clock: np.ndarray,
     executor: str,
 ) -> Program:
@@ -82,5 +83,6 @@ def build_program(
         first_agent=site.hosted.start,
         clock=clock,
     )
+    observe = None if recorder is None else recorder.observe
     with site.world.root_first():
-        return Program(machine, spec.algorithm.record, recorder.observe, executor)
+        return Program(machine, spec.algorithm.record, observe, executor)

@@ -10,7 +10,7 @@ from dolmpi.algorithms import DOL, Algorithm
 from dolmpi.comm.world import World
 from dolmpi.errors import InputError
 from dolmpi.log import log
-from dolmpi.network import Network
+from dolmpi.network.network import Network, as_network
 from dolmpi.problems.base import Problem
 from dolmpi.runtime.display import summary
 from dolmpi.runtime.loop import Callback, Outputs, execute
@@ -49,9 +49,10 @@ def solve(
     With neither `steps` nor a step size, the run goes on until its answer is right, within
     `budget` steps. The result's `status` and `reason` say how it ended.
 
-    The algorithm defaults to DOL with chosen step sizes, and the network to a ring with an agent
-    a rank. `callback(progress)` runs on rank 0 at each record, and stops the run by returning
-    True. `out` is the run folder, and `comm` an mpi4py communicator other than the world.
+    The algorithm defaults to DOL with chosen step sizes, or to a `Torch` problem's optimizers, and
+    the network to a ring with an agent a rank. `callback(progress)` runs on rank 0 at each record,
+    and stops the run by returning True. `out` is the run folder, and `comm` an mpi4py communicator
+    other than the world.
 
     Ctrl-C, TERM and USR1 stop the run and save it, and then reach the script.
     """
@@ -59,7 +60,7 @@ def solve(
         settings = Settings(steps=steps, budget=budget, seed=seed, objective=objective, tol=tol)
         monitor = MonitorOptions(every=every, evaluate_every=evaluate_every)
         checkpoint = CheckpointOptions(every_seconds=checkpoint_seconds)
-        parts = _parts("solve", problem, algorithm, network, world)
+        parts = _parts("solve", problem, algorithm, network, world, tol)
         spec = Spec(*parts, settings, monitor, checkpoint=checkpoint)
         outputs = Outputs.given(out, overwrite, verbose, callback)
         result = summarised(execute(spec, world, outputs), world, outputs)
@@ -96,7 +97,7 @@ def start(
     with join(comm) as world, ExitStack() as cleanup:
         settings = Settings(steps=steps, budget=budget, seed=seed, objective=objective, tol=tol)
         monitor = MonitorOptions(every=every, evaluate_every=evaluate_every)
-        spec = Spec(*_parts("start", problem, algorithm, network, world), settings, monitor)
+        spec = Spec(*_parts("start", problem, algorithm, network, world, tol), settings, monitor)
         started = Run(spec, world, cleanup)
         with started.stepping():
             started.begin()
@@ -122,14 +123,19 @@ def run(
 
 
 def _parts(
-    call: str, problem: Problem, algorithm: Algorithm | None, network: Any, world: World
+    call: str,
+    problem: Problem,
+    algorithm: Algorithm | None,
+    network: Any,
+    world: World,
+    tol: float | None,
 ) -> tuple[Problem, Algorithm, Network]:
-    algorithm = DOL() if algorithm is None else algorithm
-    for given, base in ((problem, Problem), (algorithm, Algorithm)):
-        check_kind(given, base, f"{call}(problem, algorithm, network)")
-    if network is None or isinstance(network, str):
-        network = Network(network or "ring", agents=problem.agents() or world.size)
-    return problem, algorithm, network if isinstance(network, Network) else Network(network)
+    call = f"{call}(problem, algorithm, network)"
+    check_kind(problem, Problem, call)
+    if algorithm is None:
+        algorithm = problem.default_algorithm(tol is not None) or DOL()
+    check_kind(algorithm, Algorithm, call)
+    return problem, algorithm, as_network(network, problem.agents() or world.size)
 
 
 def check_kind(given: object, base: type, call: str) -> None:

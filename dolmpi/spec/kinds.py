@@ -9,7 +9,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from dolmpi.algorithms import ALGORITHMS, Algorithm
+from dolmpi.algorithms import BUILT_IN, Algorithm
 from dolmpi.errors import InputError, unknown
 from dolmpi.options import Options
 from dolmpi.problems import PROBLEMS
@@ -21,12 +21,12 @@ from dolmpi.wording import listed
 def kind_of(algorithm: Algorithm) -> str:
     """Its name in a spec. A user's subclass does not inherit that."""
     cls = type(algorithm)
-    return cls.kind if ALGORITHMS.get(getattr(cls, "kind", "")) is cls else cls.__name__
+    return cls.kind if BUILT_IN.get(getattr(cls, "kind", "")) is cls else cls.__name__
 
 
 def built_in(section: str, kind: str) -> tuple[str, Any]:
     """The usual spelling of the kind, and its class."""
-    kinds: Mapping[str, Any] = PROBLEMS if section == "problem" else ALGORITHMS
+    kinds: Mapping[str, Any] = PROBLEMS if section == "problem" else BUILT_IN
     name = kind.lower().replace("_", "-")
     if name not in kinds:
         raise unknown(f"{section} kind", kind, kinds)

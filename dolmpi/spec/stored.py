@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import tomli_w
 
-from dolmpi.algorithms import ALGORITHMS
+from dolmpi.algorithms import BUILT_IN
 from dolmpi.comm.world import World
 from dolmpi.errors import InputError
 from dolmpi.problems import PROBLEMS
@@ -41,7 +41,7 @@ class Stored:
         cls = type(spec.problem)
         has_name = {
             "problem": PROBLEMS.get(cls.kind) == f"{cls.__module__}:{cls.__qualname__}",
-            "algorithm": ALGORITHMS.get(kind_of(spec.algorithm)) is type(spec.algorithm),
+            "algorithm": BUILT_IN.get(kind_of(spec.algorithm)) is type(spec.algorithm),
         }
         return [
             section

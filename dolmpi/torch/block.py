@@ -1,21 +1,24 @@
 """One rank's agents: their batches, buffers and losses, and the passes that give gradients."""
 
-from collections.abc import Sequence
+import zlib
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from torch import Tensor
 
+from dolmpi.algorithms.optimizers import OptimizerDiffusion
 from dolmpi.engine.jit.calls import Op
 from dolmpi.engine.machine import EXACT, FRESH, Query
 from dolmpi.errors import InputError, blaming
 from dolmpi.problems.base import Block, check_rows
 from dolmpi.problems.site import Site
+from dolmpi.torch.agent_optimizers import AgentOptimizers
 from dolmpi.torch.batches import AgentData, Stream
 from dolmpi.torch.loss_scaling import FIRST_EXPONENT, GROWTH_INTERVAL, scaled_backward, uses_float16
-from dolmpi.torch.model import LOSSES, Model
+from dolmpi.torch.model import LOSSES, Model, synchronise
 from dolmpi.torch.parameters import PLAYERS, backward
 from dolmpi.torch.problem import Torch
 from dolmpi.torch.state_dicts import state_dict_files
@@ -57,12 +60,13 @@ class TorchBlock(Block):
         self._problem, self._model = problem, Model(problem, site.seed)
         model, parameters = self._model, self._model.parameters
         self._players = (0,) if problem.maximiser is None else (0, 1)
+        self._shares_batch = problem.shared_batch or problem.has_objective
         with model.preserved():
             with model.buffers.discovering():
                 self._agents, hosted = zip(*map(self._set_up_agent, site.hosted), strict=True)
             facts = [each for own in site.world.allgather(hosted) for each in own]
             rows = self._checked(facts)
-            start = model.synchronise(site.world)
+            start = synchronise(parameters, model.buffers, site.world)
             for agent in self._agents:
                 agent.buffers = model.buffers.read()
             starts = np.broadcast_to(start, (len(site.hosted), len(start)))
@@ -70,6 +74,8 @@ class TorchBlock(Block):
             super().__init__(problem, site, x0, y0, rows)
         # By hosted agent and loss: the running mean, and how many batches it has seen.
         self._losses = np.zeros((len(site.hosted), 1 + bool(problem.maximiser_loss), 2))
+        self.device = parameters.device
+        self._optimizers: list[AgentOptimizers] = []  # by hosted agent, if the algorithm uses them
         self._is_scaled = any(each.uses_float16 for each in facts)
         self._exponents = np.full((len(site.hosted), 2), FIRST_EXPONENT)  # by agent and player
         sizes = (f"{parameters.sizes[side]:,} in the {PLAYERS[side]}" for side in self._players)
@@ -105,6 +111,21 @@ class TorchBlock(Block):
 
         return [answer]
 
+    def adapt(self, rows: Any, directions: Any, step_sizes: Callable[[], list[float]]) -> list[Op]:
+        parameters = self._model.parameters
+        self._optimizers = self._optimizers or self._new_optimizers()
+        points = [parameters.views(row) for row in rows]
+        fields = [parameters.targets(row, self._players) for row in directions]
+
+        def step() -> None:
+            with parameters.preserved():
+                for optimizers, views, own in zip(self._optimizers, points, fields, strict=True):
+                    parameters.assign(views)
+                    optimizers.step(own, step_sizes())
+                    parameters.collect(views)
+
+        return [step]
+
     def evaluate(self, centroid: np.ndarray) -> dict[str, float]:
         """Stationarity is taken on each agent's first batch: the monitor draws nothing."""
         site, metrics = self.site, {}
@@ -129,6 +150,11 @@ class TorchBlock(Block):
         }
         if self._is_scaled:
             state["loss_scale_exponents"] = self._exponents.copy()
+        if self._optimizers:
+            packed = [each.pack() for each in self._optimizers]
+            state["optimizer_bytes"] = np.array([[len(each)] for each in packed])
+            width = max(self.site.world.allgather(max(map(len, packed))))
+            state["optimizers"] = np.stack([np.pad(own, (0, width - len(own))) for own in packed])
         return state | ({"buffers": self._packed_buffers()} if self._agents[0].buffers else {})
 
     def restore(self, state: dict[str, np.ndarray]) -> None:
@@ -140,9 +166,13 @@ class TorchBlock(Block):
             agent.updated_in = [-1, -1]
             if agent.buffers:
                 agent.buffers = self._model.buffers.unpack(state["buffers"][row])
+        for row, optimizers in enumerate(self._optimizers):
+            optimizers.unpack(state["optimizers"][row, : state["optimizer_bytes"][row, 0]])
 
     def fingerprints(self) -> list[str]:
         common, shares = self._model.checksum(), self.site.own(self.weights)
+        if self._optimizers:
+            common = zlib.crc32(self._optimizers_made.encode(), common)
         sums = [agent.data.checksums() for agent in self._agents]
         return [
             f"{common:08x}-{plain:08x}-{share:.9g}" + (f"+{other:08x}" if other else "")
@@ -166,8 +196,26 @@ class TorchBlock(Block):
         x, padded = super().split(z)
         return x, padded[: self._model.parameters.sizes[1]]
 
+    def _new_optimizers(self) -> list[AgentOptimizers]:
+        problem, parameters = self._problem, self._model.parameters
+        first, second, *rest = (
+            AgentOptimizers(problem, parameters) for _ in range(max(len(self._agents), 2))
+        )
+        if not set(first.optimizers).isdisjoint(second.optimizers):
+            raise InputError("optimizer() must make a new optimizer each time: each agent has one")
+        self._optimizers_made = first.description()
+        return [first, second, *rest][: len(self._agents)]
+
+    def check_algorithm(self, algorithm: Any) -> None:
+        brings_own = self._problem.optimizer or self._problem.has_objective
+        if brings_own and not isinstance(algorithm, OptimizerDiffusion):
+            raise InputError(
+                "this problem has its own optimizer, or an objective that brings one, so name no "
+                "algorithm: solve(problem, network=network)"
+            )
+
     def _passes(self, sides: Sequence[int]) -> list[_Pass]:
-        has_own_loss, shares = bool(self._problem.maximiser_loss), self._problem.shared_batch
+        has_own_loss, shares = bool(self._problem.maximiser_loss), self._shares_batch
         if sides and shares and not has_own_loss:
             return [_Pass(tuple(sides), 0, 0)]
         return [_Pass((side,), 0 if shares else side, side * has_own_loss) for side in sides]

@@ -1,6 +1,7 @@
 """What modules hold beside trainable parameters: buffers, such as batch-norm statistics, of which
 each agent has its own, and frozen parameters, which all share."""
 
+import gc
 import sys
 import warnings
 from collections.abc import Iterator, Sequence
@@ -24,7 +25,8 @@ Slot = tuple[nn.Module, str]
 class Buffers:
     """A set of buffers is a list with a tensor for each slot. No set is ever changed in place."""
 
-    def __init__(self, parameters: Parameters) -> None:
+    def __init__(self, parameters: Parameters, others: Sequence[nn.Module] = ()) -> None:
+        """Of the modules that the players name, and of the others."""
         self._sides = {each: side for side, own in enumerate(parameters.sides) for each in own}
         self.player_of: dict[nn.Module, int] = {}  # the player whose pass updates each module
         self._own: dict[Slot, Tensor] = {}  # the user's tensors
@@ -32,6 +34,8 @@ class Buffers:
             for member in members:
                 if isinstance(member, nn.Module):
                     self._register(member, side)
+        for module in others:
+            self._register(module, 0)
 
     @contextmanager
     def discovering(self) -> Iterator[None]:
@@ -69,6 +73,10 @@ class Buffers:
     def assigned(self) -> list[Tensor]:
         """Inside `preserved`: the set as the modules now have it."""
         return [module.get_buffer(name) for module, name in self._own]
+
+    def follow(self) -> None:
+        """Outside `preserved`: note the tensors that the user's own passes have put in place."""
+        self._own = dict(zip(self._own, self.assigned(), strict=True))
 
     def write(self, values: Sequence[Tensor]) -> None:
         for tensor, value in zip(self._own.values(), values, strict=True):
@@ -135,6 +143,22 @@ class Buffers:
                 self._own[module, name] = tensor
         for child in module.children():
             self._register(child, side)
+
+
+def modules_holding(parameters: Sequence[Tensor]) -> list[nn.Module]:
+    """The outermost modules that have any of these parameters, in the parameters' order.
+
+    An optimizer does not know its modules, so they are sought among the living objects.
+    """
+    gc.collect()
+    places = {parameter: place for place, parameter in enumerate(parameters)}
+    living = (each for each in gc.get_objects() if issubclass(type(each), nn.Module))
+    firsts = {}
+    for module in (each for each in living if "_modules" in vars(each)):
+        if own := [places[each] for each in module.parameters() if each in places]:
+            firsts[module] = min(own), -len(own), type(module).__name__
+    inner = {child for module in firsts for child in module.children()}
+    return sorted((module for module in firsts if module not in inner), key=firsts.__getitem__)
 
 
 @contextmanager

@@ -61,23 +61,9 @@ class Model:
         found = torch.autograd.grad(loss, own, allow_unused=True) if loss.requires_grad else ()
         return any(gradient is not None for gradient in found)
 
-    def synchronise(self, world: World) -> np.ndarray:
-        """Collective: rank 0's values for all that is not trained, and its row of what is."""
-        for rank, layout in enumerate(layouts := world.allgather(self._layout())):
-            if layout != layouts[0]:
-                raise InputError(f"rank {rank}'s modules differ from rank 0's in shape or type")
-        if world.size > 1:
-            self.buffers.synchronise(world)
-        start = np.require(
-            world.broadcast(None if world.rank else self.parameters.read()), None, "W"
-        )
-        if not np.isfinite(start).all():
-            raise InputError("the modules' parameters must be finite at the start")
-        return start
-
     def checksum(self) -> int:
         """Of all that the iterates and the buffers do not hold."""
-        layout = torch.tensor(list(repr(self._layout()).encode()))
+        layout = torch.tensor(list(repr(_layout(self.parameters, self.buffers)).encode()))
         return checksum([layout, *self.buffers.frozen()])
 
     def fitted(self, point: np.ndarray, buffers: Sequence[Tensor]) -> list[Tensor]:
@@ -118,6 +104,20 @@ class Model:
         self.parameters.assign([view.clone() for view in self.parameters.views(point)])
         self.buffers.assign(buffers)
 
-    def _layout(self) -> list[list[tuple[tuple[int, ...], str]]]:
-        groups = *self.parameters.sides, self.buffers.frozen(), self.buffers.read()
-        return [[(tuple(each.shape), str(each.dtype)) for each in group] for group in groups]
+
+def synchronise(parameters: Parameters, buffers: Buffers, world: World) -> np.ndarray:
+    """Collective: rank 0's values for all that is not trained, and its row of what is."""
+    for rank, layout in enumerate(layouts := world.allgather(_layout(parameters, buffers))):
+        if layout != layouts[0]:
+            raise InputError(f"rank {rank}'s modules differ from rank 0's in shape or type")
+    if world.size > 1:
+        buffers.synchronise(world)
+    start = np.require(world.broadcast(None if world.rank else parameters.read()), None, "W")
+    if not np.isfinite(start).all():
+        raise InputError("the modules' parameters must be finite at the start")
+    return start
+
+
+def _layout(parameters: Parameters, buffers: Buffers) -> list[list[tuple[tuple[int, ...], str]]]:
+    groups = *parameters.sides, buffers.frozen(), buffers.read()
+    return [[(tuple(each.shape), str(each.dtype)) for each in group] for group in groups]

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
@@ -25,11 +26,11 @@ class Parameters:
 
     BLAS rounds differently at different alignments. The padding gives every agent's row the same
     one, whatever its place in a rank's block. Where it would fall under y's constraint set, or
-    where the modules are on a GPU, rows are `staged`: copied, instead of viewed.
+    where a row is on another device than the modules, it is staged: copied, instead of viewed.
     """
 
     def __init__(self, players: tuple[Any, Any], may_pad: bool) -> None:
-        self.members = [list(_members(*pair)) for pair in zip(players, PLAYERS, strict=True)]
+        self.members = [list(members(*pair)) for pair in zip(players, PLAYERS, strict=True)]
         self.sides = [_trainable(own) for own in self.members]
         self.all = self.sides[0] + self.sides[1]
         _check(self.sides, has_maximiser=players[1] is not None)
@@ -37,18 +38,17 @@ class Parameters:
         self.sizes = [sum(each.numel() for each in side) for side in self.sides]
         shortfall = -sum(self.sizes) % (_ALIGNMENT // self.dtype.itemsize)
         self.padding = shortfall if may_pad else 0
-        self.staged = self.padding != shortfall or not all(each.is_cpu for each in self.all)
-        self._stage = [torch.empty_like(each) for each in self.all] if self.staged else []
+        self.width, self.is_aligned = sum(self.sizes) + self.padding, self.padding == shortfall
+        self._edges = list(pairwise(accumulate((each.numel() for each in self.all), initial=0)))
 
-    def views(self, row: np.ndarray) -> list[Tensor]:
+    def views(self, row: np.ndarray | Tensor) -> list[Tensor]:
         """The row's own memory, as a tensor for each parameter."""
-        sizes = [each.numel() for each in self.all]
-        parts = torch.from_numpy(row)[: sum(sizes)].split(sizes)
+        parts = (torch.as_tensor(row[first:stop]) for first, stop in self._edges)
         return [part.view(each.shape) for part, each in zip(parts, self.all, strict=True)]
 
     def read(self) -> np.ndarray:
         """The parameters' present values, as a row."""
-        row = np.zeros(sum(self.sizes) + self.padding, self.dtype)
+        row = np.zeros(self.width, self.dtype)
         for view, parameter in zip(self.views(row), self.all, strict=True):
             view.copy_(parameter.detach())
         return row
@@ -73,13 +73,17 @@ class Parameters:
 
     def assign(self, views: Sequence[Tensor]) -> None:
         """Inside `preserved`: put the modules at the point that the views show."""
-        if self.staged:
-            views = [stage.copy_(view) for stage, view in zip(self._stage, views, strict=True)]
         for parameter, view in zip(self.all, views, strict=True):
-            parameter.data = view
+            parameter.data = view.to(parameter.device, copy=not self.is_aligned)
         torch.clear_autocast_cache()
 
-    def targets(self, row: np.ndarray, sides: Sequence[int]) -> dict[Tensor, Tensor]:
+    def collect(self, views: Sequence[Tensor]) -> None:
+        """Copy into the views the values of those parameters that are elsewhere."""
+        for parameter, view in zip(self.all, views, strict=True):
+            if parameter.data_ptr() != view.data_ptr():
+                view.copy_(parameter.detach())
+
+    def targets(self, row: np.ndarray | Tensor, sides: Sequence[int]) -> dict[Tensor, Tensor]:
         """Where in the row the gradient of each of these players' parameters belongs."""
         views = dict(zip(self.all, self.views(row), strict=True))
         return {parameter: views[parameter] for side in sides for parameter in self.sides[side]}
@@ -90,18 +94,15 @@ def backward(loss: Tensor, targets: dict[Tensor, Tensor]) -> None:
     is still in cache, and then freed, so no second set of gradients ever exists."""
     waiting = dict(targets)
 
-    def store(parameter: Tensor) -> None:
+    def take(parameter: Tensor) -> None:
         assert parameter.grad is not None
-        target, gradient, parameter.grad = waiting.pop(parameter), parameter.grad, None
-        if gradient.is_sparse:
-            target.zero_().add_(gradient.cpu())
-        else:
-            target.copy_(gradient)
+        store(parameter.grad, waiting.pop(parameter))
+        parameter.grad = None
 
     if loss.requires_grad:
         for parameter in targets:
             parameter.grad = None  # the loss may have run a backward pass of its own
-        hooks = [parameter.register_post_accumulate_grad_hook(store) for parameter in targets]
+        hooks = [parameter.register_post_accumulate_grad_hook(take) for parameter in targets]
         try:
             torch.autograd.backward(loss, inputs=list(targets))
         finally:
@@ -111,12 +112,19 @@ def backward(loss: Tensor, targets: dict[Tensor, Tensor]) -> None:
         unused.zero_()
 
 
-def _members(player: Any, name: str) -> Iterator[nn.Module | Tensor]:
+def store(gradient: Tensor, target: Tensor) -> None:
+    if gradient.is_sparse:
+        target.zero_().add_(gradient.to(target.device))
+    else:
+        target.copy_(gradient)
+
+
+def members(player: Any, name: str) -> Iterator[nn.Module | Tensor]:
     if isinstance(player, nn.Module | Tensor):
         yield player
     elif isinstance(player, Iterable) and not isinstance(player, str | dict | np.ndarray):
         for member in player:
-            yield from _members(member, name)
+            yield from members(member, name)
     elif player is not None:
         raise InputError(
             f"the {name} must be a module, a parameter or a list of these, "
@@ -124,9 +132,9 @@ def _members(player: Any, name: str) -> Iterator[nn.Module | Tensor]:
         )
 
 
-def _trainable(members: list[nn.Module | Tensor]) -> list[Tensor]:
+def _trainable(parts: list[nn.Module | Tensor]) -> list[Tensor]:
     """In order, with a tied parameter once."""
-    groups = (each.parameters() if isinstance(each, nn.Module) else [each] for each in members)
+    groups = (each.parameters() if isinstance(each, nn.Module) else [each] for each in parts)
     return list(dict.fromkeys(each for group in groups for each in group if each.requires_grad))
 
 

@@ -4,10 +4,12 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
+from dolmpi.algorithms.optimizers import OptimizerDiffusion
 from dolmpi.errors import InputError
 from dolmpi.options import option
 from dolmpi.problems.base import Block, Problem
 from dolmpi.problems.site import Site
+from dolmpi.sets import L1, Ball, Box, Prox, Simplex
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,9 +23,12 @@ class Torch(Problem):
     it runs on rank 0, while the modules hold the centroid and are in eval mode. A run's folder
     gets each player's `state_dict`, as `minimiser.safetensors` and `maximiser.safetensors`.
 
+    With no algorithm named, agents track the pooled gradient and step by Adam. `optimizer()` may
+    make others for an agent: a `torch.optim` optimizer or scheduler, or a list of these.
+
         model = nn.Linear(2, 1)
         problem = dm.Torch(model, None, lambda batch: model(batch).square().mean(), loader)
-        dm.solve(problem, dm.OptimisticAdam(), dm.Network("ring", agents=4), steps=100)
+        dm.solve(problem, network=dm.Network("ring", agents=4), steps=100)
     """
 
     kind = "torch"
@@ -36,6 +41,7 @@ class Torch(Problem):
     maximiser_loss: Callable[[Any], Any] | None = None
     rows: Callable[[int], float] | None = None
     metrics: Callable[[], Mapping[str, Any]] | None = None
+    optimizer: Callable[[], Any] | None = None
     shared_batch: bool = option(False, "one batch for both players; with one loss, one pass too")
     threads: int = option(1, "torch's threads on each rank; rounding depends on it", at_least=1)
 
@@ -50,8 +56,33 @@ class Torch(Problem):
                 raise InputError(
                     f"{key} must be a function of {argument}, not {type(given).__name__}"
                 )
+        if self.optimizer and any(isinstance(own, L1 | Prox) for own in (self.x_set, self.y_set)):
+            raise InputError("an l1 or Prox set needs dolmpi's own steps, so leave optimizer out")
         if self.maximiser is None and (self.maximiser_loss or self.y_set):
             raise InputError("maximiser_loss and y_set need a maximiser")
+
+    @property
+    def is_game(self) -> bool:
+        """Whether the maximiser is a network, and not absent or the dual of a loss."""
+        is_dual = isinstance(self.y_set, Ball | Simplex) or self.has_objective
+        return self.maximiser is not None and not is_dual
+
+    @property
+    def has_objective(self) -> bool:
+        from dolmpi.torch.parameters import members
+        from dolmpi.torch.rules import is_objective
+
+        return any(map(is_objective, members(self.maximiser, "maximiser")))
+
+    def default_algorithm(self, has_tol: bool) -> OptimizerDiffusion | None:
+        """Adam's steps suit neither a `tol`, nor a penalty, nor a model in a set that is no box."""
+        suits = isinstance(self.x_set, Box | None) and not isinstance(self.y_set, L1 | Prox)
+        if not (self.optimizer or self.has_objective) and (has_tol or not suits):
+            return None
+        return OptimizerDiffusion(
+            optimism="one-call" if self.is_game else "none",
+            schedule="constant" if self.optimizer else "cosine",
+        )
 
     def build(self, site: Site) -> Block:
         from dolmpi.torch.block import TorchBlock
@@ -68,4 +99,5 @@ _FUNCTIONS = {
     "loader": "the agent's number, such as lambda k: DataLoader(shards[k])",
     "rows": "the agent's number",
     "metrics": "no arguments",
+    "optimizer": "no arguments, such as lambda: torch.optim.AdamW(model.parameters())",
 }

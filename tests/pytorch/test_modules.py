@@ -66,9 +66,9 @@ def test_naming_parameters_is_as_good_as_naming_modules():
 
 
 def test_staged_rows_give_the_same_run():
-    """A constraint on y rules out padding, which takes the path that a GPU takes."""
+    """A constraint on y rules out padding, so rows are copied."""
     viewed, staged = gan(), gan(y_set=dm.Box(-1e6, 1e6))
-    assert Parameters((staged.minimiser, staged.maximiser), may_pad=False).staged
+    assert not Parameters((staged.minimiser, staged.maximiser), may_pad=False).is_aligned
     solve(viewed), solve(staged)
     np.testing.assert_allclose(contents(viewed), contents(staged), atol=1e-5)
 

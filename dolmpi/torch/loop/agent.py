@@ -1,0 +1,194 @@
+"""The agent of a rank that runs its own loop: its program, its centroid and its state."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from dolmpi.algorithms.optimizers import OptimizerDiffusion
+from dolmpi.comm.communicator import Communicator
+from dolmpi.comm.world import World
+from dolmpi.engine.machine import STEP, new_clock
+from dolmpi.engine.program import Program
+from dolmpi.errors import InputError
+from dolmpi.network import Network
+from dolmpi.problems.base import check_rows
+from dolmpi.runtime.assembly import agreed_executor, build_program, prepare
+from dolmpi.spec.spec import Settings, Spec
+from dolmpi.torch.buffers import Buffers, modules_holding
+from dolmpi.torch.loop.block import Loop, LoopBlock
+from dolmpi.torch.model import synchronise
+from dolmpi.torch.normalisation import fit_spectral_norms, recompute_weights
+from dolmpi.torch.parameters import Parameters
+from dolmpi.torch.rules import Rule, parameters_of
+
+Centroid = tuple[np.ndarray, np.ndarray]  # the parameters' row, and the packed buffers
+
+_REALIGN_EVERY = 1000  # steps, where agents exchange gradients alone
+
+
+class Agent:
+    """Every method is collective. From the first step on, the parameters are views of its
+    iterate."""
+
+    def __init__(
+        self, world: World, network: Network, players: Sequence[Sequence[Rule]], rows: Any
+    ) -> None:
+        self._world, self._network, self._players = world, network, players
+        self._rows = check_rows(world.allgather(rows))
+        self._cleanup, self._clock = ExitStack(), new_clock()
+        self._program: Program | None = None
+        self._saved: dict[str, Any] | None = None  # loaded, for the program that is yet to come
+        self._lay_out()
+        self.parameters.write(synchronise(self.parameters, self._buffers, world))
+        self._views: dict[int, list[Tensor]] = {}  # of the buffers that the iterate takes in turn
+        self.optimism = ""  # known from the first step
+        self._rates_agree = True
+
+    def has_new_parameters(self) -> bool:
+        """This rank's answer: whether any were added or unfrozen."""
+        known = set(self.parameters.all)
+        return any(own.requires_grad and own not in known for own in self._listed(0, 1))
+
+    def prepare(self, optimism: str, has_new: bool, rates_agree: bool) -> None:
+        """Build the program for this step, unless the last one serves."""
+        needs_mixing = self._rates_agree and not rates_agree and self._network.is_complete
+        self._rates_agree &= not needs_mixing
+        if self._program and not (has_new or needs_mixing or self._saved):
+            return
+        with self._world.together():
+            if self._program or has_new:
+                self._lay_out()
+            self.optimism = optimism
+            self._build()
+
+    def step(self, closure: Callable[[], Any] | None, scale: Any, may_have_unused: bool) -> Any:
+        block, parameters, program = self._block, self.parameters, self._program
+        assert program
+        block.closure, block.scale, block.may_have_unused = closure, scale, may_have_unused
+        parameters.collect(views := self._iterate())  # the user may have replaced a `.data`
+        if closure:
+            parameters.assign(views)
+        program.run(np.ones((1, len(block.segments))))
+        parameters.assign(self._iterate())
+        # An optimizer that draws, or rounds differently on each rank, would part the agents.
+        if self._stays_alike and self._world.size > 1 and program.steps % _REALIGN_EVERY == 1:
+            parameters.write(self._pooled_parameters())
+        loss, block.loss, block.closure = block.loss, None, None
+        return loss
+
+    def pooled(self) -> Centroid:
+        world, buffers = self._world, self._buffers
+        buffers.follow()
+        packed = buffers.pack(buffers.assigned())
+        if packed.size:
+            rows = world.gather_rows(world.size, packed[None])
+            pooled = None if rows is None else buffers.pooled(rows, self._block.weights)
+            packed = world.broadcast(None if pooled is None else buffers.pack(pooled))
+        return self._pooled_parameters(), packed
+
+    @contextmanager
+    def holding(self, centroid: Centroid) -> Iterator[None]:
+        """Not collective. Inside, the modules have memory of their own with these values."""
+        try:
+            with self.parameters.preserved(), self._buffers.preserved():
+                self.assign(centroid)
+                yield
+        finally:
+            recompute_weights(self._buffers.player_of)
+            torch.clear_autocast_cache()
+
+    def assign(self, centroid: Centroid) -> None:
+        parameters, buffers = self.parameters, self._buffers
+        parameters.assign([view.clone() for view in parameters.views(centroid[0])])
+        buffers.assign(buffers.unpack(centroid[1]))
+        if self._world.size > 1:
+            fit_spectral_norms(buffers.player_of)
+
+    def state(self) -> dict[str, Any] | None:
+        """Not collective. All that the next step reads, but for the parameters."""
+        if self._saved or not (program := self._program):
+            return self._saved
+        names = sorted(program.recording.memories.keys() - {"z"})
+        return {
+            "agent": self._world.rank,
+            "weights": self._block.weights.tolist(),
+            "perron": self._network.perron.tolist(),
+            "steps": program.steps,
+            "rates_agree": self._rates_agree,
+            "memories": {name: torch.as_tensor(program.buffer(name)).clone() for name in names},
+        }
+
+    def load(self, state: dict[str, Any] | None) -> None:
+        """Not collective: the next step takes it up."""
+        self._saved = state or {"agent": None}
+
+    def close(self) -> None:
+        self._cleanup.close()
+        self._program = None
+
+    def _listed(self, *sides: int) -> list[Tensor]:
+        rules = (rule for side in sides for rule in self._players[side])
+        return [each for rule in rules for each in parameters_of(rule.optimizer)]
+
+    def _lay_out(self) -> None:
+        self.close()
+        self.parameters = Parameters((self._listed(0), self._listed(1) or None), may_pad=True)
+        self._buffers = Buffers(self.parameters, modules_holding(self.parameters.all))
+        rules = [rule for own in self._players for rule in own]
+        loop = Loop(rules, self.parameters, self._buffers, self._rows)
+        spec = Spec(loop, OptimizerDiffusion(), self._network, Settings(steps=1))
+        self._spec, block, _ = prepare(spec, self._world)
+        assert isinstance(block, LoopBlock)
+        self._block = block
+        self._cleanup.callback(block.close)
+
+    def _build(self) -> None:
+        world, block, saved = self._world, self._block, self._saved or {}
+        if len(set(world.allgather(tuple(self.parameters.sizes)))) > 1:
+            raise InputError("the ranks' optimizers train different parameters")
+        self._rates_agree &= all(world.allgather(saved.get("rates_agree", True)))
+        self._clock, self._views, executor = new_clock(), {}, agreed_executor(block)
+        details = block.start, self._clock, 0, executor == "compiled", self._cleanup
+        self.communicator = Communicator(world, self._network, *details)
+        self._stays_alike = self.communicator.is_complete = (
+            self._network.is_complete and self._rates_agree
+        )
+        algorithm = OptimizerDiffusion(optimism=self.optimism)  # type: ignore[arg-type]
+        spec = replace(self._spec, algorithm=algorithm)
+        self._program = build_program(spec, block, self.communicator, None, self._clock, executor)
+        self._restore(self._program, saved)
+        self._saved = None
+
+    def _restore(self, program: Program, saved: dict[str, Any]) -> None:
+        """The agents' corrections cancel only as a whole set. From any other, such as rank 0's on
+        every rank, they would bias the answer for good, so then they start afresh."""
+        fresh = {name: program.buffer(name).shape for name in program.recording.memories}
+        memories = saved.get("memories", {})
+        is_own = (
+            saved.get("agent") == self._world.rank
+            and saved["weights"] == self._block.weights.tolist()
+            and saved["perron"] == self._network.perron.tolist()
+            and fresh == {name: own.shape for name, own in memories.items()} | {"z": fresh["z"]}
+        )
+        steps = set(self._world.allgather(saved["steps"] if is_own else None))
+        if len(steps) == 1 and is_own:
+            self._clock[STEP] = saved["steps"]
+            for name, values in memories.items():
+                torch.as_tensor(program.buffer(name)).copy_(values)
+
+    def _iterate(self) -> list[Tensor]:
+        assert self._program
+        rows = self._program.buffer("z")
+        if id(rows) not in self._views:
+            self._views[id(rows)] = self.parameters.views(rows[0])
+        return self._views[id(rows)]
+
+    def _pooled_parameters(self) -> np.ndarray:
+        own, site = self.parameters.read(), self._block.site
+        centroid = site.pool(own[None], site.perron).astype(own.dtype)
+        return np.require(self._world.broadcast(centroid), None, "W")

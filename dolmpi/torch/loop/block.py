@@ -1,0 +1,109 @@
+"""The user's loop as the engine sees it: one agent, whose gradients are already made."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from dolmpi.engine.jit.calls import Op
+from dolmpi.engine.machine import Query
+from dolmpi.problems.base import Block, Problem
+from dolmpi.problems.site import Site
+from dolmpi.torch.buffers import Buffers
+from dolmpi.torch.loop.gradients import Gradients
+from dolmpi.torch.parameters import Parameters
+from dolmpi.torch.randomness import Randomness
+from dolmpi.torch.rules import Rule, descend
+
+
+@dataclass(frozen=True, eq=False)
+class Loop(Problem):
+    kind = "loop"
+
+    rules: Sequence[Rule]
+    parameters: Parameters
+    buffers: Buffers
+    rows: np.ndarray | None  # of every agent
+
+    def build(self, site: Site) -> "LoopBlock":
+        return LoopBlock(self, site)
+
+    def to_table(self) -> dict[str, Any]:
+        return {}
+
+
+class LoopBlock(Block):
+    """The driver sets `closure`, `scale` and `may_have_unused` before a step."""
+
+    open_ended = False
+    closure: Callable[[], Any] | None = None
+    scale: Tensor | None = None  # of the loss
+    may_have_unused = True  # on any rank
+    loss: Any = None  # the closure's
+
+    def __init__(self, loop: Loop, site: Site) -> None:
+        self._loop, parameters = loop, loop.parameters
+        # The parameters themselves hold the start, so this one need take no memory.
+        zeros = np.broadcast_to(np.zeros(1, parameters.dtype), (1, parameters.width))
+        x0, y0 = np.hsplit(zeros, parameters.sizes[:1])
+        super().__init__(loop, site, x0, y0, loop.rows)
+        self.start, self.private, self.device = zeros, zeros[:, :0], parameters.device
+        self.gathered = Gradients(parameters.all)
+        self._randomness = Randomness(0, (each.device for each in parameters.all))
+        self._used = [True] * len(parameters.all)
+
+    def gradients(self, queries: Sequence[Query]) -> list[Op]:
+        parameters, gathered = self._loop.parameters, self.gathered
+        now, *earlier = (parameters.targets(query.out[0], (0, 1)) for query in queries)
+        points = [parameters.views(query.points[0]) for query in queries[1:]]
+        gathered.targets = now
+
+        def answer() -> None:
+            for views, targets in zip(points, earlier, strict=True):
+                gathered.targets = targets
+                self._call_at(views)
+                gathered.targets = now
+            if self.closure:
+                with torch.enable_grad():
+                    self.loss = self.closure()
+            self._used = gathered.collect(self.scale)
+            if self.may_have_unused:
+                self._used = self.site.world.maximum(np.array(self._used, np.int64)).tolist()
+
+        return [answer]
+
+    def adapt(self, rows: Any, directions: Any, step_sizes: Callable[[], list[float]]) -> list[Op]:
+        parameters = self._loop.parameters
+        views, field = parameters.views(rows[0]), parameters.targets(directions[0], (0, 1))
+        maximisers = set(parameters.sides[1])
+
+        def step() -> None:
+            used = dict(pair for pair, flag in zip(field.items(), self._used, strict=True) if flag)
+            parameters.assign(views)
+            descend(self._loop.rules, used, maximisers, step_sizes())
+            parameters.collect(views)
+
+        return [step]
+
+    def close(self) -> None:
+        self.gathered.close()
+
+    def _call_at(self, views: list[Tensor]) -> None:
+        """The closure at another point. The call that follows gets the same random numbers,
+        buffers and accumulated gradients."""
+        parameters, buffers = self._loop.parameters, self._loop.buffers
+        accumulated = [None if own.grad is None else own.grad.clone() for own in parameters.all]
+        assert self.closure
+        buffers.follow()
+        with parameters.preserved(), buffers.preserved(), self._randomness.preserved():
+            parameters.assign(views)
+            buffers.assign(buffers.assigned())
+            for parameter, gradient in zip(parameters.all, accumulated, strict=True):
+                parameter.grad = gradient
+            with torch.enable_grad():
+                self.closure()
+            self.gathered.collect()
+        torch.clear_autocast_cache()

@@ -1,0 +1,43 @@
+"""Getting the gradients of the user's own backward passes into the engine's buffers."""
+
+import weakref
+from collections.abc import Iterable
+
+from torch import Tensor
+
+from dolmpi.torch.parameters import store
+
+
+class Gradients:
+    """Each gradient moves into its target as soon as autograd has it, while it is still in cache,
+    and `.grad` becomes a view of that. So no second set of gradients exists."""
+
+    def __init__(self, parameters: Iterable[Tensor]) -> None:
+        self.targets: dict[Tensor, Tensor] = {}
+        self._lent: dict[Tensor, weakref.ref] = {}
+        self._hooks = [each.register_post_accumulate_grad_hook(self._move) for each in parameters]
+
+    def collect(self, scale: Tensor | None = None) -> list[bool]:
+        """Fill all targets, undoing a loss scale. Tells which parameters have a gradient."""
+        for parameter, target in self.targets.items():
+            if (gradient := parameter.grad) is None:
+                target.zero_()
+            elif gradient.is_sparse or gradient.data_ptr() != target.data_ptr():
+                store(gradient.detach(), target)
+            if scale is not None:
+                target.div_(scale.to(target.device))
+        return [parameter.grad is not None for parameter in self.targets]
+
+    def close(self) -> None:
+        for hook in self._hooks:
+            hook.remove()
+
+    def _move(self, parameter: Tensor) -> None:
+        target, gradient = self.targets.get(parameter), parameter.grad
+        if target is None or gradient is None or gradient.is_sparse or gradient.requires_grad:
+            return
+        # The last view lives while gradients accumulate in it, or while the user holds on to it.
+        is_lent = parameter in self._lent and self._lent[parameter]() is not None
+        if not is_lent and target.device == gradient.device:
+            parameter.grad = view = target.detach().copy_(gradient)
+            self._lent[parameter] = weakref.ref(view)

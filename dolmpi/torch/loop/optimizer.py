@@ -1,0 +1,205 @@
+"""`dolmpi.Optimizer`: what a training script sees."""
+
+import zlib
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any, TypeVar
+
+import torch
+
+from dolmpi.errors import InputError
+from dolmpi.network.network import as_network
+from dolmpi.torch.loop.agent import Agent
+from dolmpi.torch.loop.rendezvous import Facts, Rendezvous
+from dolmpi.torch.rules import Rule, check_optimizer, is_objective
+
+T = TypeVar("T")
+
+_END: Any = object()
+
+
+class Optimizer(torch.optim.Optimizer):
+    """Makes each rank that runs the script an agent, which trains on the pooled data of all.
+
+    Every rank starts from rank 0's modules. A step tracks the pooled gradient, gives that to the
+    wrapped optimizers, and averages the parameters with the neighbours'.
+
+    Args:
+        minimiser: any `torch.optim` optimizer. It lowers the loss.
+        maximiser: another, which raises the same loss; or a ready objective, or a list of these.
+        network: a `Network` with an agent a rank, or a graph's name. By default a ring.
+        rows: how many examples this rank has. Without it, ranks weigh the same.
+        optimism: whether steps look ahead, which keeps two players from cycling. By default they
+            do if a second optimizer maximises, or if `step` gets a closure.
+        comm: an mpi4py communicator other than the world.
+
+    Example:
+        optimizer = dm.Optimizer(torch.optim.AdamW(model.parameters()), rows=len(dataset))
+        for inputs, targets in loader:
+            optimizer.zero_grad()
+            loss(model(inputs), targets).backward()
+            optimizer.step()
+        with optimizer.centroid():
+            evaluate(model)
+    """
+
+    # A GradScaler then calls `step` even after an overflow, which the other ranks must hear of.
+    _step_supports_amp_scaling = True
+
+    def __init__(
+        self,
+        minimiser: torch.optim.Optimizer,
+        maximiser: Any = None,
+        *,
+        network: Any = None,
+        rows: float | None = None,
+        optimism: bool | None = None,
+        comm: Any = None,
+    ) -> None:
+        self._rendezvous = rendezvous = Rendezvous.of(comm)
+        self._world = world = rendezvous.world
+        rendezvous.meet("makes an Optimizer")
+        with world.together():
+            others = maximiser if isinstance(maximiser, list | tuple) else [maximiser]
+            players = [
+                [_rule(minimiser, "the minimiser")],
+                [_rule(each, "the maximiser") for each in others if each is not None],
+            ]
+            network = as_network(network, world.size)
+            if network.agents != world.size:
+                raise InputError(
+                    f"the network has {network.agents} agents, and dolmpi.Optimizer makes each "
+                    f"rank one; start the script with mpirun -n {network.agents}"
+                )
+            self._agent = Agent(world, network, players, rows)
+            self._number = rendezvous.add(self._agent, self)
+        self._optimizers = [rule.optimizer for own in players for rule in own]
+        self._optimism, self._is_game = optimism, any(not own.fixed_rates for own in players[1])
+        self._may_look_ahead = self._is_game or not players[1]
+        self._refusal = ""  # why it cannot step now
+
+    @property
+    def param_groups(self) -> list[dict[str, Any]]:  # type: ignore[override]
+        """The minimiser's, and then the maximiser's."""
+        return [group for each in self._optimizers for group in each.param_groups]
+
+    def __getattr__(self, name: str) -> Any:
+        """`state`, `defaults`, hooks and an optimizer's own methods are the minimiser's."""
+        if name == "_optimizers":
+            raise AttributeError(name)
+        return getattr(self._optimizers[0], name)
+
+    def __getstate__(self) -> dict[str, Any]:
+        raise InputError("a dolmpi.Optimizer cannot be copied or pickled; save its state_dict()")
+
+    def add_param_group(self, param_group: dict[str, Any]) -> None:
+        """To the minimiser, on every rank, with the same values."""
+        self._optimizers[0].add_param_group(param_group)
+
+    def zero_grad(self, set_to_none: bool = True) -> None:
+        for optimizer in self._optimizers:
+            optimizer.zero_grad(set_to_none)
+
+    def step(self, closure: Callable[[], Any] | None = None) -> Any:  # type: ignore[override]
+        """One step of the whole network. It is skipped if a rank overflowed or takes no step.
+
+        A closure makes the gradients of one batch and returns the loss. It is called at the last
+        point too, with the same random numbers, and the step is DOL's.
+        """
+        if self._refusal:
+            raise InputError(f"this optimizer cannot step {self._refusal}")
+        optimism, loss, agent = self._kind_of_optimism(bool(closure)), None, self._agent
+        if closure and optimism != "two-call":
+            loss, closure = torch.enable_grad()(closure)(), None
+        if agent.optimism not in ("", optimism):
+            raise InputError("give step a closure every time, or never")
+        with self._world.or_abort():
+            agreed = self._rendezvous.step(self._facts(bool(closure)))
+            if agreed and not agreed[1].has_overflowed:
+                least, most = agreed
+                if (least.optimizer, least.has_closure) != (most.optimizer, most.has_closure):
+                    raise InputError("ranks must step their optimizers in one order, and alike")
+                rates_agree = least.learning_rates == most.learning_rates
+                agent.prepare(optimism, bool(most.has_new), rates_agree)
+                scale, has_unused = vars(self).get("grad_scale"), most.has_unused or most.has_new
+                found = agent.step(closure, scale, bool(has_unused))
+                if closure:
+                    loss, closure = found, None
+                    self.zero_grad()
+        return torch.enable_grad()(closure)() if closure else loss
+
+    @contextmanager
+    def centroid(self) -> Iterator[None]:
+        """Inside, the modules hold the agents' centroid. Every rank must enter it."""
+        if self._refusal:  # they hold it already
+            yield
+            return
+        with self._world.or_abort():
+            self._rendezvous.meet("calls centroid", self._number)
+            centroid = self._agent.pooled()
+        self._refusal = "inside centroid()"
+        try:
+            with self._agent.holding(centroid):
+                yield
+        finally:
+            self._refusal = ""
+
+    def batches(self, loader: Iterable[T]) -> Iterator[T]:
+        """The loader's batches, begun again if need be until every rank has had all of its own."""
+        own, has_ended = iter(loader), False
+        while True:
+            if (batch := next(own, _END)) is _END:
+                own, has_ended = iter(loader), True
+            if not self._rendezvous.any_has_more(not has_ended):
+                return
+            if batch is _END and (batch := next(own, _END)) is _END:
+                raise InputError("the loader gives no batch: it is empty, or a used-up iterator")
+            yield batch
+
+    def state_dict(self) -> dict[str, Any]:
+        """The minimiser's, with the maximiser's and this agent's own state added."""
+        first, *others = (each.state_dict() for each in self._optimizers)
+        return first | {"maximisers": others, "agent": self._agent.state()}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        """On every rank: its own state, to go on exactly; or any one's, or a plain optimizer's."""
+        own = {key: state_dict[key] for key in state_dict.keys() - {"maximisers", "agent"}}
+        states = own, *state_dict.get("maximisers", ())
+        for optimizer, state in zip(self._optimizers, states, strict=False):
+            optimizer.load_state_dict(state)
+        self._agent.load(state_dict.get("agent"))
+
+    def close(self) -> None:
+        """On every rank: leave the centroid in the modules for good, and free the buffers."""
+        if not self._refusal:
+            with self._world.or_abort():
+                self._rendezvous.meet("calls centroid", self._number)
+                self._agent.assign(self._agent.pooled())
+            self._rendezvous.remove(self._number)
+            self._refusal = "after close()"
+
+    def _kind_of_optimism(self, has_closure: bool) -> str:
+        by_default = self._is_game or (has_closure and self._may_look_ahead)
+        if by_default if self._optimism is None else self._optimism:
+            return "two-call" if has_closure else "one-call"
+        return "none"
+
+    def _facts(self, has_closure: bool) -> Facts:
+        rates = [float(group.get("lr") or 0) for group in self.param_groups]
+        return Facts(
+            optimizer=self._number,
+            has_closure=has_closure,
+            learning_rates=zlib.crc32(repr(rates).encode()),
+            has_overflowed=bool(vars(self).get("found_inf")),
+            has_unused=has_closure or any(own.grad is None for own in self._agent.parameters.all),
+            has_new=self._agent.has_new_parameters(),
+        )
+
+
+def _rule(given: Any, name: str) -> Rule:
+    if is_objective(given) and name == "the maximiser":
+        return Rule.of_objective(given)
+    check_optimizer(given, name)
+    if isinstance(given, Optimizer):
+        raise InputError(f"{name} is a dolmpi.Optimizer already; give the one that it wraps")
+    return Rule(given)

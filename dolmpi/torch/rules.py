@@ -1,0 +1,88 @@
+"""One agent's `torch.optim` optimizers, stepped on rows of the engine's buffers."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, nn
+from torch.optim import Optimizer
+
+from dolmpi.errors import InputError
+
+
+class Rule(NamedTuple):
+    """An optimizer, and its part in the problem."""
+
+    optimizer: Optimizer
+    fixed_rates: tuple[float, ...] | None = None  # by group: an objective's, which nothing scales
+
+    @classmethod
+    def of_objective(cls, objective: Any) -> "Rule":
+        optimizer = objective.optimizer()
+        return cls(optimizer, tuple(group["lr"] for group in optimizer.param_groups))
+
+
+def is_objective(given: Any) -> bool:
+    """Whether it is a module that brings the rule for its own parameters."""
+    return isinstance(given, nn.Module) and callable(getattr(type(given), "optimizer", None))
+
+
+def parameters_of(optimizer: Optimizer) -> list[Tensor]:
+    return [each for group in optimizer.param_groups for each in group["params"]]
+
+
+def check_optimizer(given: Any, name: str) -> None:
+    if not isinstance(given, Optimizer):
+        raise InputError(f"{name} must be a torch.optim optimizer, not {type(given).__name__}")
+    if isinstance(given, torch.optim.LBFGS):
+        raise InputError(
+            "LBFGS searches along a line on one agent's loss, so agents cannot take its steps "
+            "together; use an optimizer that needs only gradients"
+        )
+
+
+def descend(
+    rules: Sequence[Rule],
+    directions: dict[Tensor, Tensor],
+    maximisers: set[Tensor],
+    factors: Sequence[float],
+) -> None:
+    """One step of each optimizer down the field, at each player's factor on the learning rates.
+
+    A parameter without a direction is left alone. Afterwards `.grad` is as it was.
+    """
+    for rule in rules:
+        optimizer = rule.optimizer
+        before = {each: each.grad for each in parameters_of(optimizer)}
+        is_sparse = isinstance(optimizer, torch.optim.SparseAdam)
+        try:
+            for parameter in before:
+                own = directions.get(parameter)
+                own = own if own is None else own.to(parameter.device)
+                parameter.grad = own.to_sparse(1) if is_sparse and own is not None else own
+            with _adjusted(rule, maximisers, factors):
+                optimizer.step()
+        finally:
+            for parameter, grad in before.items():
+                parameter.grad = grad
+
+
+@contextmanager
+def _adjusted(rule: Rule, maximisers: set[Tensor], factors: Sequence[float]) -> Iterator[None]:
+    """The field already has the maximiser's sign, so its groups must not turn that round again."""
+    undo = []
+    for at, group in enumerate(rule.optimizer.param_groups):
+        maximises = not maximisers.isdisjoint(group["params"])
+        changes: dict[str, Any] = {"maximize": False} if maximises and "maximize" in group else {}
+        if rule.fixed_rates:
+            changes["lr"] = rule.fixed_rates[at]
+        elif factors[maximises] != 1 and group.get("lr"):
+            changes["lr"] = group["lr"] * factors[maximises]
+        undo.append((group, {key: group[key] for key in changes}))
+        group.update(changes)
+    try:
+        yield
+    finally:
+        for group, values in undo:
+            group.update(values)
