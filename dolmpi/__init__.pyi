@@ -47,4 +47,9 @@ from .sets import Prox as Prox
 from .sets import Simplex as Simplex
 from .sweeps.result import SweepResult as SweepResult
 from .sweeps.sweep import sweep as sweep
+from .torch.objectives.auc import PairwiseAUC as PairwiseAUC
+from .torch.objectives.constraints import Constraints as Constraints
+from .torch.objectives.constraints import Fairness as Fairness
+from .torch.objectives.robust import CVaR as CVaR
+from .torch.objectives.robust import WorstGroup as WorstGroup
 from .torch.problem import Torch as Torch

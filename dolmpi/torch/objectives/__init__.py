@@ -1,0 +1,1 @@
+"""Ready min-max losses, each a module that holds its own dual."""
