@@ -54,7 +54,7 @@ class Agent:
 
 
 def onto_simplex(v):
-    level = brentq(lambda t: np.maximum(v - t, 0).sum() - 1, v.min() - 1, v.max(), xtol=1e-15)
+    level = brentq(lambda t: np.maximum(v - t, 0).sum() - 1, v.min() - 2, v.max(), xtol=1e-15)
     return np.maximum(v - level, 0)
 
 

@@ -18,6 +18,7 @@ from dolmpi.engine.segments import LONGEST_STRETCH
 from dolmpi.errors import InputError
 from dolmpi.runtime.assembly import Loader, agreed_executor, build_program, prepare
 from dolmpi.runtime.monitor import Monitor
+from dolmpi.runtime.precompile import precompile
 from dolmpi.runtime.recorder import Recorder
 from dolmpi.runtime.result import Ending, Result, Status
 from dolmpi.spec.spec import Spec
@@ -45,6 +46,8 @@ class Run:
     ) -> None:
         """`cleanup` frees the MPI objects and closes the block. Next `begin`, or `restore`."""
         self.world = world
+        if world.rank == 0:
+            precompile(cleanup)
         self.spec, self.block, network = spec, block, _ = prepare(spec, world, load)
         self._is_open = True
         cleanup.callback(setattr, self, "_is_open", False)

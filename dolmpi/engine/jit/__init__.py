@@ -20,6 +20,7 @@ else:
 
 __all__ = [
     "OBSTACLE",
+    "awaits_compiling",
     "cache_folder",
     "call_c",
     "compiled",
@@ -32,7 +33,7 @@ __all__ = [
 # Unless it is stated, a function takes fastmath from whichever caller happens to compile it first.
 _DEFAULTS = {"error_model": "numpy", "fastmath": False}
 
-cache_folder = _backend.cache_folder
+awaits_compiling, cache_folder = _backend.awaits_compiling, _backend.cache_folder
 
 
 def compiled(function: Any = None, /, allocates: bool = False, **options: Any) -> Any:

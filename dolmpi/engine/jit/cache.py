@@ -3,6 +3,8 @@
 import hashlib
 import pickle
 from contextlib import suppress
+from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import numba
@@ -32,9 +34,17 @@ class _Entries(IndexDataCacheFile):
     def save(self, key: Any, code: Any) -> None:
         self._save_data(self._file(key), (key, code))
 
+    @cached_property
+    def prefix(self) -> str:
+        """Of the files of the function as it is now."""
+        return f"{self._name}.{_digest(_VERSIONS, fingerprint(self._function))}"
+
     def _file(self, key: Any) -> str:
-        facts = key, _field_names(key[0]), _VERSIONS, fingerprint(self._function)
-        return f"{self._name}.{hashlib.sha256(repr(facts).encode()).hexdigest()[:24]}.nbc"
+        return f"{self.prefix}.{_digest(key, _field_names(key[0]))}.nbc"
+
+
+def _digest(*facts: Any) -> str:
+    return hashlib.sha256(repr(facts).encode()).hexdigest()[:16]
 
 
 def _field_names(types: Any) -> list[Any]:
@@ -80,6 +90,14 @@ def compiled(function: Any, allocates: bool, **options: Any) -> Any:
 def inlined(function: Any, **options: Any) -> Any:
     unwrapped = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
     return numba.njit(function, forceinline=True, _nrt=False, **unwrapped, **options)
+
+
+def awaits_compiling(kernel: Any) -> bool:
+    """Whether it is neither loaded nor in the cache, though the cache could take it."""
+    if kernel.overloads:
+        return False
+    folder, prefix = Path(kernel._cache.cache_path), kernel._cache._cache_file.prefix
+    return not any(folder.glob(f"{prefix}.*")) and cache_folder() is not None
 
 
 def cache_folder() -> str | None:

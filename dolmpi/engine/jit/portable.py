@@ -20,6 +20,10 @@ def inlined(function: Any, **options: Any) -> Any:
     return numba.njit(function, **options)
 
 
+def awaits_compiling(kernel: Any) -> bool:
+    return False
+
+
 def cache_folder() -> str | None:
     return None
 
