@@ -1,14 +1,15 @@
-"""Whole commands that do next to nothing, with a warm cache, each beside its yardstick."""
+"""Whole commands that do next to nothing, each beside its yardstick; and a first run."""
 
 import sys
 import tempfile
 from pathlib import Path
 
-from harness import DOLMPI, in_turn, installed, is_quick, measure, print_table, python
+from harness import A9A, DOLMPI, in_turn, installed, is_quick, measure, print_table, python
 
 from dolmpi.supervision.launcher import find_launcher
 
 GAME = [[0, -1, 2], [1, 0, -1], [-2, 1, 0]]
+A9A_SPEC = f'[problem]\nkind = "auc"\ndata = "{A9A}"\n[network]\nagents = 10\n'
 
 
 def main():
@@ -29,6 +30,12 @@ def main():
             ("dolmpi --help", [*DOLMPI, "--help"], *numpy),
             *[("dolmpi game", [*DOLMPI, "game", game], *nashpy)] * installed("nashpy"),
         ]
+        if A9A.exists():
+            (table := Path(name, "a9a.toml")).write_text(A9A_SPEC)
+            warm = [*DOLMPI, "run", table, "--out", Path(name, "run"), "--overwrite"]
+            measure(warm)
+            cold = ["sh", "-c", f'NUMBA_CACHE_DIR=$(mktemp -dp "{name}") exec "$@"', "sh", *warm]
+            pairs.append(("dolmpi run a9a.toml", cold, "that with a warm cache", warm))
         for words, command, yardstick, other in pairs:
             found = in_turn({"ours": command, "theirs": other}, repeats)
             ours, theirs = (run["seconds"] for run in found.values())

@@ -7,6 +7,8 @@ from pathlib import Path
 import tomli_w
 from harness import A9A, DOLMPI, in_turn, installed, is_quick, measure, print_table, python
 
+BY_COLLECTIVE = "env", "DOLMPI_SHARED_MEMORY=0"
+
 
 def compare(name, problem, step_size, baseline_words, steps, repeats, folder):
     spec = folder / "spec.toml"
@@ -18,14 +20,18 @@ def compare(name, problem, step_size, baseline_words, steps, repeats, folder):
     }
     spec.write_text(tomli_w.dumps({"steps": steps, **tables}))
     run = [*DOLMPI, "run", spec, "--json", "--out", folder / "run", "--overwrite"]
-    measure([*run, "-n", 2])  # fills numba's cache
+    measure([*run, "-n", 2])  # these fill numba's cache
+    measure([*BY_COLLECTIVE, *run, "-n", 2])
     commands = {
         "hand-written loop, 10 ranks": python(
             10, "plain_dol.py", *baseline_words, "--steps", steps
         ),
         "`dolmpi run -n 10`": [*run, "-n", 10],
         "`dolmpi run -n 2`": [*run, "-n", 2],
+        "`dolmpi run -n 10`, by the collective": [*BY_COLLECTIVE, *run, "-n", 10],
+        "`dolmpi run -n 2`, by the collective": [*BY_COLLECTIVE, *run, "-n", 2],
         "`dolmpi run`": run,
+        "`dolmpi run`, plain executor": ["env", "DOLMPI_EXECUTOR=numpy", *run],
         "`mpirun -n 2 python`": python(2, "workers/from_spec.py", spec),
     }
     if name == "game":
