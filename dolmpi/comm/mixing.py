@@ -34,7 +34,7 @@ def mix_in_place(
     starts, addresses = links.starts[now[TURN]], sources[now[SPARE] * (len(sources) - 1)]
     for row in range(out[1]):
         heard = starts[row], starts[row + 1]
-        weighted_sum(out, row, (0, len(out[0])), heard, addresses, links.live_weights)
+        weighted_sum(out, row, heard, addresses, links.live_weights)
 
 
 @compiled
