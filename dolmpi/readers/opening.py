@@ -88,11 +88,11 @@ def _drained(path: Path) -> bytes:
 class _ShortReads(io.RawIOBase):
     """Keeps a decompressor from reading ahead, so that the file's position shows its progress."""
 
-    def __init__(self, file: IO[bytes], most: int) -> None:
-        self._file, self._most = file, most
+    def __init__(self, file: IO[bytes]) -> None:
+        self._file = file
 
     def read(self, size: int = -1) -> bytes:
-        return self._file.read(min(size, self._most))
+        return self._file.read(min(size, 16 + self._file.tell() // 256))
 
 
 def _decompressed(source: Source) -> Source:
@@ -100,7 +100,7 @@ def _decompressed(source: Source) -> Source:
     if opener is None:
         return source
     size = source.size
-    with source.open() as file, opener(_ShortReads(file, 16 + size // 4096)) as stream:
+    with source.open() as file, opener(_ShortReads(file)) as stream:
         content = _read_within_memory(stream, source.path, lambda: file.tell() / size)
     return replace(source, content=content)
 
