@@ -21,7 +21,7 @@ from dolmpi.wording import counted
 
 MOST_NUMBERS = 1_000_000_000  # in one rank's iterates
 # What the leanest algorithm holds, the start included. The engine counts its own buffers exactly.
-LEAST_COPIES, _CENTROID_COPIES = 6, 3
+LEAST_COPIES, _CENTROID_COPIES = 5, 2
 
 Sets = tuple[ConstraintSet | None, ...]
 
