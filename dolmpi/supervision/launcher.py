@@ -5,8 +5,6 @@ import shlex
 import shutil
 import sys
 import sysconfig
-import tempfile
-from contextlib import suppress
 from pathlib import Path
 
 from dolmpi.errors import InputError
@@ -43,7 +41,6 @@ _HOST_LISTS = {
     *("PRTE_MCA_prte_default_hostfile", "OMPI_MCA_orte_default_hostfile"),
     *("HYDRA_HOST_FILE", "I_MPI_HYDRA_HOST_FILE"),
 }
-_SEGMENT_FOLDERS = "OMPI_MCA_btl_sm_backing_directory", "OMPI_MCA_btl_vader_backing_directory"
 _RANK_BYTES = 60_000_000  # at least, of pages that ranks do not share
 
 
@@ -80,7 +77,6 @@ def launch(ranks: int, words: list[str], most_restarts: int | None, as_json: boo
 
     `most_restarts` is None for a command that saves nothing to go on from.
     """
-    from dolmpi.supervision.reaper import Reaper
     from dolmpi.supervision.supervisor import Supervisor
 
     saves, one_machine = most_restarts is not None, is_one_machine()
@@ -88,14 +84,8 @@ def launch(ranks: int, words: list[str], most_restarts: int | None, as_json: boo
         require_memory(_RANK_BYTES, "Python and its libraries", ranks=ranks)
     supervisor, restarts = Supervisor(find_launcher(), ranks, saves), 0
     while True:
-        environment = launch_environment(one_machine)
-        with Reaper() as reaper:
-            if one_machine:
-                with suppress(OSError):  # where there is no /dev/shm
-                    segments = tempfile.mkdtemp(prefix="dolmpi-", dir="/dev/shm")
-                    reaper.will_remove(segments)
-                    environment = dict.fromkeys(_SEGMENT_FOLDERS, segments) | environment
-            code = supervisor.run(["-P", "-m", "dolmpi", *words], environment, reaper)
+        arguments = ["-P", "-m", "dolmpi", *words]
+        code = supervisor.run(arguments, launch_environment(one_machine), one_machine)
         if not supervisor.was_killed:
             return code
         has_begun = saves and supervisor.folder and status_of(Path(supervisor.folder)) != "starting"

@@ -1,16 +1,10 @@
 """A launcher's processes on this machine: itself, its daemons and their ranks."""
 
-import re
-from collections import Counter
 from contextlib import suppress
-from pathlib import Path
 
 import psutil
 
 from dolmpi.log import log
-
-# Open MPI's, in the folder that `launch` gives it, and those of MPICH and its kin.
-_SEGMENT = re.compile(r" (/dev/shm/(dolmpi-\w+/|mpich_sh|ucx_shm_|Intel_MPI_)\S+)$", re.MULTILINE)
 
 
 class ProcessTree:
@@ -18,7 +12,7 @@ class ProcessTree:
         """A rank is a Python process with those arguments."""
         self._arguments = rank_arguments
         self._daemons: set[psutil.Process] = set()
-        self._ranks: set[psutil.Process] = set()
+        self.ranks: set[psutil.Process] = set()
         self._stopped: set[psutil.Process] = set()
         with suppress(psutil.Error):
             self._daemons.add(psutil.Process(launcher))
@@ -30,7 +24,7 @@ class ProcessTree:
                 for child in parent.children():
                     if child.cmdline()[1:] == self._arguments:
                         self._daemons.discard(child)  # as it was between fork and exec
-                        self._ranks.add(child)
+                        self.ranks.add(child)
                     elif child not in self._daemons:
                         self._daemons.add(child)
                         parents.append(child)
@@ -51,17 +45,8 @@ class ProcessTree:
                 else:
                     self._stopped.add(daemon)
 
-    def segments(self) -> Counter[Path]:
-        """MPI's files of shared memory, and how many ranks have mapped each."""
-        counts: Counter[Path] = Counter()
-        for rank in self._ranks:
-            with suppress(OSError):  # they exist only on Linux
-                maps = Path(f"/proc/{rank.pid}/maps").read_text(errors="replace")
-                counts.update({Path(found[1]) for found in _SEGMENT.finditer(maps)})
-        return counts
-
     def kill(self) -> None:
         """What a killed launcher has left."""
-        for process in self._daemons | self._ranks:
+        for process in self._daemons | self.ranks:
             with suppress(psutil.Error):
                 process.kill()

@@ -6,7 +6,6 @@ import signal
 import subprocess
 import sys
 import time
-from contextlib import suppress
 from typing import Any
 
 from dolmpi.log import log
@@ -14,6 +13,7 @@ from dolmpi.supervision.failure import BAD_INPUT, CRASHED, EXIT_CODES, STUCK
 from dolmpi.supervision.notifications import SUPERVISED
 from dolmpi.supervision.reaper import END_SIGNAL, GRACE_SECONDS, Reaper
 from dolmpi.supervision.relay import Relay
+from dolmpi.supervision.segments import Segments
 from dolmpi.supervision.stalls import SLOW_FACTOR, STUCK_SECONDS, stuck_seconds
 
 _KILLED = (9, 128 + 9, -9)  # as MPICH and Open MPI report a rank, and Python the launcher
@@ -39,8 +39,14 @@ class Supervisor:
     def is_stopping(self) -> bool:
         return bool(self._signals)
 
-    def run(self, arguments: list[str], environment: dict[str, str], reaper: Reaper) -> int:
+    def run(self, arguments: list[str], environment: dict[str, str], one_machine: bool) -> int:
         """Run Python with the arguments on every rank, to the end. Gives the exit code."""
+        with Reaper() as reaper:
+            self._segments = Segments(reaper, self._ranks)
+            folders = self._segments.make_folder() if one_machine else {}
+            return self._run(arguments, folders | environment, reaper)
+
+    def _run(self, arguments: list[str], environment: dict[str, str], reaper: Reaper) -> int:
         self._notified: dict[str, Any] = {}
         # Ranks cannot watch each other as they start and as they end.
         self._deadline = time.monotonic() + SLOW_FACTOR * max(self._limit, 6)
@@ -56,7 +62,7 @@ class Supervisor:
         reaper.will_end(process.pid)
         from dolmpi.supervision.process_tree import ProcessTree  # loads while the ranks start
 
-        self._reaper, self._tree = reaper, ProcessTree(process.pid, arguments)
+        self._tree = ProcessTree(process.pid, arguments)
         with process, Relay(process, self._on_notification) as self._relay:
             try:
                 forced = self._monitor(process)
@@ -121,14 +127,8 @@ class Supervisor:
 
     def _find_processes(self) -> None:
         self._tree.refresh()
-        # MPI removes these files only on a clean end. One that all ranks have mapped needs no name.
-        for segment, ranks in self._tree.segments().items():
-            self._reaper.will_remove(str(segment))
-            if "joined" in self._notified and ranks == self._ranks:
-                with suppress(OSError):
-                    segment.unlink()
-                    if segment.parent.name.startswith("dolmpi-"):
-                        segment.parent.rmdir()
+        ranks = [rank.pid for rank in self._tree.ranks]
+        self._segments.update(ranks, has_joined="joined" in self._notified)
 
 
 def _end(process: subprocess.Popen[bytes]) -> None:

@@ -59,6 +59,10 @@ def launchers(job):
     return parents[: [parent.pid for parent in parents].index(job.process.pid)][::-1]
 
 
+def segment_folder(job):
+    return Path(ranks(job)[0].environ()["OMPI_MCA_btl_sm_backing_directory"])
+
+
 def open_ports(processes):
     sockets = [each for process in processes for each in process.net_connections()]
     addresses = {each.laddr for each in sockets if each.status == psutil.CONN_LISTEN}
@@ -81,7 +85,7 @@ def test_ranks_open_no_port_keep_their_cores_and_stop_with_a_stopped_launcher(jo
 def test_a_kill_leaves_no_process_and_no_shared_memory(victims, job):
     maps = "".join(Path(f"/proc/{rank.pid}/maps").read_text() for rank in ranks(job))
     segments = set(map(Path, re.findall(r"/dev/shm/\S+", maps)))
-    paths = segments | {path.parent for path in segments} - {Path("/dev/shm")}
+    paths = [*segments, segment_folder(job)]
     assert segments
     if victims == "all":
         job.kill_all()
@@ -99,6 +103,6 @@ def test_a_launcher_that_is_killed_as_it_starts_leaves_no_folder(tmp_path):
     (tmp_path / "spec.toml").write_text(SPEC)
     with Job(*DOLMPI, "run", "spec.toml", "-n", 2, "--restarts", 0, cwd=tmp_path) as job:
         job.until(lambda: job.rank(0) and job.rank(1))
-        folder = Path(ranks(job)[0].environ()["OMPI_MCA_btl_sm_backing_directory"])
+        folder = segment_folder(job)
         job.send(launchers(job)[0].pid, signal.SIGKILL)
         assert job.finish()[0] == 1 and not folder.exists()
