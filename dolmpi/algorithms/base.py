@@ -3,6 +3,7 @@
 from dataclasses import KW_ONLY, Field, dataclass, replace
 from typing import Any, ClassVar
 
+from dolmpi.algorithms.adaptive.watcher import Watcher
 from dolmpi.algorithms.controller import Controller, Controls, FixedSchedule
 from dolmpi.algorithms.schedules import Schedule
 from dolmpi.engine.recording import record
@@ -64,7 +65,7 @@ class Algorithm(Schedule):
     @property
     def is_steered(self) -> bool:
         """Whether its controller judges the run, from divergence to the default test."""
-        return False
+        return self.schedule == "adaptive"
 
     def describe(self, noisy: bool = True) -> str:
         """The operations of one step on a problem in x and y, a line each.
@@ -79,9 +80,15 @@ class Algorithm(Schedule):
         segments = Segment("x", range(1), (1,)), Segment("y", range(1, 2), (1,), sign=-1)
         return str(record(self.record, Setting(segments, noisy)))
 
+    @property
+    def may_adapt(self) -> bool:
+        """Whether all is left open that the default solver sets."""
+        return False
+
     def controller(self, controls: Controls) -> Controller:
         """Collective: what sets the step sizes as the run goes."""
-        return FixedSchedule(self, controls.network, controls.block.segments)
+        schedule = FixedSchedule(self, controls.network, controls.block.segments)
+        return Watcher(schedule, controls) if self.is_steered else schedule
 
     def estimate(self, s: Step, z: Vector, players: Players = "xy") -> Vector:
         """The field at z: one sample's, or with `storm` (Cutkosky and Orabona, 2019)

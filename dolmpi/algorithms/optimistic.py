@@ -2,7 +2,9 @@
 
 from dataclasses import dataclass
 
+from dolmpi.algorithms.adaptive.step import steered_step
 from dolmpi.algorithms.base import Algorithm
+from dolmpi.algorithms.controller import Controller, Controls
 from dolmpi.algorithms.descent_ascent import require_entropic
 from dolmpi.engine.step import Step
 from dolmpi.engine.vector import Vector
@@ -38,7 +40,23 @@ class DOL(SingleCallOptimistic):
 
     kind = "dol"
 
+    @property
+    def may_adapt(self) -> bool:
+        named = self.mu_x, self.mu_y, self.horizon, self.hold_x_after, self.storm
+        is_open = all(value is None for value in named) and self.schedule in (None, "adaptive")
+        is_tracking = self.tracking is not False and not self.exact_diffusion
+        return type(self) in (DOL, CentralizedOptimistic) and is_open and is_tracking
+
+    def controller(self, controls: Controls) -> Controller:
+        if self.mu_x is None:
+            from dolmpi.algorithms.adaptive.solver import Solver
+
+            return Solver(controls)
+        return super().controller(controls)
+
     def step(self, s: Step, z: Vector) -> Vector:
+        if self.schedule == "adaptive" and self.mu_x is None:
+            return steered_step(s, z)
         if not s.noisy or self.storm is not None:
             return super().step(s, z)
         return self.descend(s, z, s.field((2, z), (-1, s.previous("previous", z))))

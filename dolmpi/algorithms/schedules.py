@@ -15,13 +15,14 @@ class Schedule(Options):
     constant: 1             sqrt: 1 / sqrt(1 + t / T)       inverse: 1 / (1 + t / T)
     theorem1: gap / sqrt(T), with the network's spectral gap, as in the DOL paper's Theorem 1
     cosine:   from 1 down to 0.01 over T steps, along half a cosine
+    adaptive: 1, and dolmpi says when to stop; with no step size, it also adapts the steps
     """
 
     mu_x: float | None = option(None, "the minimiser's step size; chosen if absent", at_least=0)
     mu_y: float | None = option(None, "the maximiser's step size; mu_x if absent", at_least=0)
     _: KW_ONLY
-    schedule: Literal["constant", "sqrt", "inverse", "cosine", "theorem1"] | None = option(
-        None, "how the step sizes change; constant where they are given"
+    schedule: Literal["constant", "sqrt", "inverse", "cosine", "theorem1", "adaptive"] | None = (
+        option(None, "how the step sizes change; constant where they are given")
     )
     horizon: int | None = option(None, "the schedule's T, in steps", at_least=1)
     hold_x_after: int | None = option(

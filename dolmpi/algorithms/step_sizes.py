@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from dolmpi.algorithms import DOL, Algorithm, OptimisticAdam
+from dolmpi.algorithms import ALGORITHMS, DOL, Algorithm, OptimisticAdam
+from dolmpi.algorithms.adaptive.space import prefer_euclidean
 from dolmpi.algorithms.curvature import measure
 from dolmpi.algorithms.stability import mixing_gap, stable_step
 from dolmpi.errors import InputError
@@ -13,16 +14,29 @@ from dolmpi.network import Network
 from dolmpi.problems.base import Block
 
 _ADAM_STEP = 1e-3  # Adam's steps are in the parameters' own units
+_WATCHED = set(ALGORITHMS.values()) - {OptimisticAdam}  # at rest only at a solution
 _OPEN_HORIZON = 1000
 _LONG_ENOUGH = 100  # a run's steps added up, in units of 1 / curvature
 
 
 def complete(
-    algorithm: Algorithm, block: Block, network: Network, steps: int, tol: float | None = None
+    algorithm: Algorithm,
+    block: Block,
+    network: Network,
+    steps: int,
+    tol: float | None = None,
+    is_open: bool = False,
 ) -> Algorithm:
-    """Collective: the algorithm with every step size and schedule setting filled in."""
+    """Collective: the algorithm with its step sizes and schedule filled in, or marked as adaptive.
+
+    The run `is_open` if the user gave no number of steps.
+    """
+    is_exact = block.open_ended and not block.noisy
+    if algorithm.may_adapt and is_exact:
+        prefer_euclidean(block)
+        return replace(algorithm, schedule="adaptive", tracking=None, exact_diffusion=None)
     if algorithm.mu_x is None and algorithm.mu_y is None:
-        algorithm = fixed_steps(algorithm, block, network, steps, tol)
+        algorithm = fixed_steps(algorithm, block, network, steps, tol, is_open and is_exact)
     mu_x, mu_y = algorithm.mu_x, algorithm.mu_y
     algorithm = replace(
         algorithm,
@@ -32,18 +46,24 @@ def complete(
         tracking=bool(algorithm.tracking),
         exact_diffusion=bool(algorithm.exact_diffusion),
     )
-    if algorithm.schedule == "constant" or algorithm.horizon:
+    if algorithm.schedule in ("constant", "adaptive") or algorithm.horizon:
         return algorithm
     return replace(algorithm, horizon=algorithm.default_horizon(steps))
 
 
 def fixed_steps(
-    algorithm: Algorithm, block: Block, network: Network, steps: int, tol: float | None
+    algorithm: Algorithm,
+    block: Block,
+    network: Network,
+    steps: int,
+    tol: float | None,
+    may_watch: bool = False,
 ) -> Algorithm:
     """Sampling, and agents whose data differ, each leave an error in proportion to the step.
     A correction removes the second; otherwise the step has to shrink."""
     world = block.site.world
-    planned = _plan(algorithm, network, block.noisy, steps, tol) if world.rank == 0 else None
+    facts = block.noisy, steps, tol, may_watch and type(algorithm) in _WATCHED
+    planned = _plan(algorithm, network, *facts) if world.rank == 0 else None
     changes, step = world.broadcast(planned)
     if isinstance(algorithm, OptimisticAdam):
         return replace(algorithm, **changes, mu_x=_ADAM_STEP)
@@ -52,32 +72,38 @@ def fixed_steps(
 
 
 def _plan(
-    algorithm: Algorithm, network: Network, noisy: bool, steps: int, tol: float | None
+    algorithm: Algorithm,
+    network: Network,
+    noisy: bool,
+    steps: int,
+    tol: float | None,
+    is_watched: bool,
 ) -> tuple[dict[str, Any], float]:
     """The keys to set, and the step at a curvature of 1."""
     step = stable_step(algorithm, network)
     if algorithm.schedule:
         return {}, step
     is_corrected = algorithm.tracking or algorithm.exact_diffusion
-    is_biased = not is_corrected and network.agents > 1 and mixing_gap(network) < 1 - 1e-9
+    is_biased = not is_corrected and network.agents > 1 and not _averages(network)
     changes: dict[str, Any] = {}
-    is_open = type(algorithm) is DOL and algorithm.tracking is algorithm.exact_diffusion is None
-    if is_biased and is_open and (name := _correction(network)):
+    is_open = algorithm.tracking is algorithm.exact_diffusion is None
+    if is_biased and is_open and (is_watched or type(algorithm) is DOL):
+        name = "exact_diffusion" if network.is_balanced and not network.is_changing else "tracking"
         corrected = stable_step(replace(algorithm, **{name: True}), network)  # type: ignore[arg-type]
         # Is the smaller step worth it? With noise the step decays anyway, and the bias with it.
-        lasts = tol is not None or corrected * steps >= _LONG_ENOUGH
+        lasts = is_watched or tol is not None or corrected * steps >= _LONG_ENOUGH
         if corrected >= step / 2 or (lasts and not noisy):
             changes, step, is_biased = {name: True}, corrected, False
     if noisy or is_biased:
         changes |= _decay(algorithm, steps, tol)
+    elif is_watched:
+        changes["schedule"] = "adaptive"
     return changes, step
 
 
-def _correction(network: Network) -> str | None:
-    """The cheapest that works on this network."""
-    if network.is_balanced and not network.is_changing:
-        return "exact_diffusion"
-    return "tracking"
+def _averages(network: Network) -> bool:
+    """Whether every exchange ends in agreement."""
+    return not network.is_changing and mixing_gap(network) > 1 - 1e-9
 
 
 def _decay(algorithm: Algorithm, steps: int, tol: float | None) -> dict[str, Any]:

@@ -58,7 +58,11 @@ def _try_gradients(block: Block) -> None:
 
 def _facts(spec: Spec, block: Block, gap: float) -> Facts:
     algorithm, steps = spec.algorithm, spec.settings.most_steps
-    first, last = (algorithm.step_sizes(at, at + 1, gap)[0] for at in (0, max(steps - 1, 0)))
+
+    def sizes(step: int) -> list[float]:
+        is_adaptive = algorithm.mu_x is None
+        return [] if is_adaptive else algorithm.step_sizes(step, step + 1, gap)[0].tolist()
+
     return {
         "problem": spec.problem.kind,
         "notes": list(block.notes),
@@ -74,8 +78,8 @@ def _facts(spec: Spec, block: Block, gap: float) -> Facts:
         "steps": spec.settings.steps,
         "most_steps": steps,
         "tol": spec.settings.tol,
-        "first_step": first.tolist(),
-        "last_step": last.tolist(),
+        "first_step": sizes(0),
+        "last_step": sizes(max(steps - 1, 0)),
         **_by_agent(spec, block),
     }
 
@@ -97,14 +101,14 @@ def _lines(facts: Facts) -> list[str]:
     ranges = [
         f"{name} = {first:.3g}" if first == last else f"{name} from {first:.3g} to {last:.3g}"
         for name, first, last in zip(
-            ("mu_x", "mu_y"), facts["first_step"], facts["last_step"], strict=True
+            ("mu_x", "mu_y"), facts["first_step"], facts["last_step"], strict=False
         )
     ]
     lines = {
         "unknowns": "{} in x, {} in y".format(*sizes),
         "spectral gap": f"{facts['spectral_gap']:.3g}",
         "objective": facts["objective"],
-        "steps": f"{_length(facts)}, with {' and '.join(ranges)}",
+        "steps": f"{_length(facts)}, with {' and '.join(ranges) or 'adaptive step sizes'}",
     }
     return ["", *(f"{name:14}{text}" for name, text in lines.items()), "", _agents(facts)]
 

@@ -67,6 +67,9 @@ class Block:
     pause_cost = 5.0  # the part of that which is the pause itself, and takes no time to speak of
     open_ended = True  # whether a run may go on until a test ends it
     notes: Sequence[str] = ()  # for the summary
+    solved_residual = 0.0  # the pooled field's norm, below which `is_solved` is worth asking
+    extra_passes = 0.0  # by each hosted agent, outside steps; the default solver bills them
+    reduced_bytes = 0.0  # likewise, this rank's part of what the problem sent
 
     def __init__(
         self,
@@ -139,6 +142,16 @@ class Block:
     def curvatures(self) -> np.ndarray | None:
         """Each hosted agent's Lipschitz constant for choosing steps, or one for each player, in
         two columns. None has it measured."""
+        return None
+
+    def is_solved(self, points: np.ndarray) -> bool | None:
+        """Collective: the problem's own test of the hosted agents' points, in place of the default
+        solver's; or None if it has none."""
+        return None
+
+    def precondition(self, points: np.ndarray, step: int, residual: float) -> np.ndarray | None:
+        """Collective: change coordinates, and give the hosted agents' points in the new ones; or
+        None. The default solver offers this after each good cycle, with the field's norm."""
         return None
 
     def state(self) -> dict[str, np.ndarray]:

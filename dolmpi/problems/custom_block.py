@@ -159,6 +159,9 @@ class CustomBlock(Block):
                         ):
                             value = as_gradient(value, shape, f"grad_{'xy'[side]}", "xy"[side])
                         out[...] = value
+                except OverflowError:  # math.exp's way to say what numpy says with infinity
+                    for *_, out in calls:
+                        out[...] = np.inf
                 except BaseException:
                     with blaming(self.site.hosted[row]):
                         raise

@@ -3,6 +3,8 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
+
 from dolmpi.engine.segments import Segment
 from dolmpi.errors import InputError
 from dolmpi.problems.local import Local, as_gradient
@@ -26,7 +28,10 @@ def joint_call(
     function, names = local.functions()["gradients"], [segment.name for segment in segments]
 
     def call(batch: Any) -> None:
-        values = function(*(each[()] for each in variables), batch)
+        try:
+            values = function(*(each[()] for each in variables), batch)
+        except OverflowError:  # math.exp's way to say what numpy says with infinity
+            values = tuple(np.full(own.shape, np.inf) for own in outs)
         if len(outs) == 1 and not (isinstance(values, tuple) and len(values) == 1):
             values = [values]
         if not isinstance(values, tuple | list) or len(values) != len(outs):

@@ -7,6 +7,7 @@ from collections.abc import Callable
 import numpy as np
 
 from dolmpi.algorithms import step_sizes
+from dolmpi.algorithms.adaptive.gossip import without_local_steps
 from dolmpi.comm.communicator import Communicator
 from dolmpi.comm.world import World
 from dolmpi.engine.jit import OBSTACLE
@@ -44,7 +45,9 @@ def prepare(spec: Spec, world: World, load: Loader | None = None) -> tuple[Spec,
         identity.refuse_disagreement(world, identity.dimensions(block))
     network = spec.algorithm.runs_on(network, block.sets)
     planned = settings.fixed()
-    algorithm = step_sizes.complete(spec.algorithm, block, network, planned.most_steps, planned.tol)
+    limits = planned.most_steps, planned.tol, settings.steps is None
+    algorithm = step_sizes.complete(spec.algorithm, block, network, *limits)
+    network = without_local_steps(network) if algorithm.mu_x is None else network
     if not block.open_ended or (settings.tol is None and not algorithm.is_steered):
         settings = planned
     monitor = spacing.complete(spec.monitor, block, settings)

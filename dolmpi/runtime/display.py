@@ -86,7 +86,9 @@ def describe(spec: Spec, ranks: int) -> list[str]:
     extras = [name for name in ("tracking", "exact_diffusion", "storm") if getattr(algorithm, name)]
     if algorithm.schedule != "constant":
         extras.append(f"{algorithm.schedule} schedule")
-    sizes = [f"mu_x = {algorithm.mu_x:g}", f"mu_y = {algorithm.mu_y:g}"]
+    sizes = [
+        f"{key} = {mu:g}" for key in ("mu_x", "mu_y") if (mu := getattr(algorithm, key)) is not None
+    ]
     return [
         f"{spec.problem.kind}: {spec.network}, on {counted(ranks, 'rank')}",
         f"{kind_of(algorithm)}: {', '.join(sizes + extras)}",

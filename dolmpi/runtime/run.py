@@ -243,7 +243,9 @@ class Run:
         controller, program, verdict = self.controller, self.program, None
         while not verdict and (step := program.steps) < stop:
             pause = controller.next_pause(step)
-            program.run(controller.step_sizes(step, int(min(pause, stop))))
+            # Adaptive steps may overshoot, and are then taken back.
+            with np.errstate(all="ignore" if self.spec.algorithm.mu_x is None else None):
+                program.run(controller.step_sizes(step, int(min(pause, stop))))
             if pause <= stop:
                 verdict = controller.pause(program.steps)
                 if self.monitor.spacing.is_recorded(program.steps):

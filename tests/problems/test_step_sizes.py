@@ -78,7 +78,8 @@ def test_any_pairing_nears_the_pooled_solution(pair, seed, scale, noise):
 )
 def test_exact_gradients_leave_no_bias_and_never_stall(network, damping):
     problem, solution = game(NETWORKS[network].agents, 0, damping)
-    result = solve(problem, NETWORKS[network], steps=10**5, tol=1e-4, every=100, evaluate_every=100)
+    options = {"steps": 10**5, "tol": 1e-4, "every": 100, "evaluate_every": 100}
+    result = solve(problem, NETWORKS[network], dm.DOL(storm=0.1), **options)
     assert (result.status, result.algorithm.schedule) == ("converged", "constant")
     assert error(result, solution) < 1e-3
 
@@ -94,7 +95,7 @@ def test_tables_are_learnt_under_label_skew(tmp_path_factory, pair, cls, batch, 
     path = saved(customers(200, seed), tmp_path_factory.mktemp("skew"))
     keys = {"group": "region"} if cls is dm.RobustLogistic else {}
     problem = cls(data=path, label="bought", drop="spent", batch=batch, split="dirichlet", **keys)
-    result = solve(problem, NETWORKS[pair[0]], ALGORITHMS[pair[1]], seed=seed)
+    result = solve(problem, NETWORKS[pair[0]], ALGORITHMS[pair[1]], steps=3000, seed=seed)
     first, *_ = result.metrics
     start, end = result.history[first][0], result.metrics[first]
     assert result.status == "finished"
@@ -140,7 +141,8 @@ def test_a_given_step_is_plain_algorithm_1():
 
 @pytest.mark.parametrize("keys", [{}, {"exact_diffusion": False}, {"tracking": False}])
 def test_a_correction_is_chosen_only_if_the_user_names_neither(keys):
-    chosen = complete(dm.DOL(**keys), build(game(6, 0)[0], agents=6), NETWORKS["ring"], steps=100)
+    block = build(game(6, 0)[0], agents=6)
+    chosen = complete(dm.Extragradient(**keys), block, NETWORKS["ring"], steps=100, is_open=True)
     assert (chosen.exact_diffusion, chosen.tracking) == (not keys, False)
 
 

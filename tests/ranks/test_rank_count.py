@@ -3,6 +3,7 @@
 import cases
 import numpy as np
 import pytest
+from problems.monotone import draw_case
 from reference import balanced_matrix, directed_matrix
 
 import dolmpi as dm
@@ -39,6 +40,12 @@ def test_compiled_noise_and_chosen_steps(same_alone):
     matrices = np.random.default_rng(0).standard_normal((7, 6, 6)) + 4 * np.eye(6)
     game = dm.Bilinear(matrices=matrices, mean_x=np.arange(7), var_a=0.01)
     same_alone(game, None, dm.Network(directed_matrix(7)), steps=300)
+
+
+@pytest.mark.parametrize("seed", [3, 6, 40])
+def test_the_default_solver(same_alone, seed):
+    case = draw_case(seed)
+    assert same_alone(case.problem(), None, case.network, steps=None).status == "converged"
 
 
 def test_a_matrix_game_stops_at_the_same_step(same_alone):

@@ -1,0 +1,1 @@
+"""The default solver for exact gradients: tracking DOL, steered by Anderson mixing."""

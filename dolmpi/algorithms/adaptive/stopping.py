@@ -1,0 +1,128 @@
+"""A test of convergence that no choice of units, and no flat or steep start, can fool.
+
+A small residual r says little: the error is r times the problem's condition number. That number
+shows as the amplification |move| / |change of r|, so the error is taken to be r times the largest
+amplification seen, and is compared with the size of the iterate itself.
+"""
+
+import math
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from dolmpi.algorithms.adaptive.space import Space
+from dolmpi.algorithms.controller import Verdict
+
+_ACCURACY, _FLOAT32_ACCURACY = 1e-6, 1e-3
+_MARGIN = 50  # for what the amplification has not yet shown
+_EVIDENCE = 1e-3  # the fall of the residual over which amplifications are gathered
+
+
+class Sizes(NamedTuple):
+    """For each segment, root mean squares over the agents in the metric of the step sizes."""
+
+    residual: np.ndarray
+    rounding: np.ndarray  # the residual that rounding alone can leave
+    iterate: np.ndarray
+    travelled: np.ndarray  # from the start
+    pull: np.ndarray  # how far agents' own gradients would move them in a step
+    units: np.ndarray  # what turns these into the segment's own units
+
+    @property
+    def is_exhausted(self) -> bool:
+        return norm(self.residual) <= norm(self.rounding)
+
+
+@dataclass
+class Stopping:
+    accuracy: float
+    epsilon: float
+    patience: int  # steps for the residual to halve; at least five times those until it last did
+    is_present: np.ndarray  # by segment
+    extents: np.ndarray  # the largest that each segment has been while it mattered, in its units
+    first: np.ndarray  # residual of each segment, for a unit of step size
+    level: float = 1.0  # the residual, as a share of the first
+    peak: float = 0.0  # of the level, since a step size last shrank
+    largest: float = 1.0  # amplification
+    recent: float = 1.0  # the largest since the level was `recent_at`
+    recent_at: float = 1.0
+    halved_to: float = 1.0
+    halved_at: int = 0  # the step
+    error: float = math.inf  # relative, as estimated; on the safe side
+    size: float = 0.0  # to which the error is relative
+    is_solved: bool = False
+    is_close: bool = False  # within the accuracy, but with no margin
+
+    @classmethod
+    def of(cls, space: Space, patience: int) -> "Stopping":
+        accuracy = _ACCURACY if space.epsilon < 1e-10 else _FLOAT32_ACCURACY
+        return cls(
+            accuracy, space.epsilon, patience, space.sizes > 0, *np.zeros((2, len(space.sizes)))
+        )
+
+    def rescale(self, growth: float) -> None:
+        """The step sizes have grown by at least this factor, and residuals with them."""
+        self.peak = self.level if growth < 1 / 1.5 else self.peak
+        self.largest, self.recent = max(self.largest / growth, 1), max(self.recent / growth, 1)
+
+    def start_over(self) -> None:
+        """The coordinates have changed, and only the level carries over."""
+        self.first, self.extents = 0 * self.first, 0 * self.extents
+        self.largest = self.recent = 1.0
+
+    def observe(self, step: int, sizes: Sizes, move: float, change: float) -> None:
+        """The residual is now of these sizes, and the last move changed it by `change`."""
+        residuals = np.maximum(sizes.residual, sizes.rounding)
+        residual = max(norm(sizes.residual), norm(sizes.rounding))
+        if not self.first.any():
+            self.first = np.maximum(residuals, 1e-300) / sizes.units / self.level
+        self._follow(step, max(residual, 1e-300) / norm(self.first * sizes.units))
+        amplification = np.fmax(move / (change + norm(sizes.rounding)), 1)
+        self.largest = max(self.largest, amplification)
+        if amplification >= self.recent or self.level < _EVIDENCE * self.recent_at:
+            self.recent, self.recent_at = amplification, self.level
+        small = self.epsilon**0.25
+        # An old, huge amplification is that of a flat region far away.
+        cautious = max(self.recent, min(self.largest, 1 / small))
+
+        # What is zero at the solution has to be measured against something else.
+        whole, travelled, pull = map(norm, (sizes.iterate, sizes.travelled, sizes.pull))
+        least = max(small * max(whole, travelled, pull), 1e-300)
+        self.size = max(
+            whole if sizes.is_exhausted else sizes.iterate[self.is_present].min(), least
+        )
+        # A segment that runs down an endless slope gets a huge step, and so a tiny weight.
+        matters = sizes.iterate > least
+        self.extents = np.maximum(self.extents, matters * sizes.iterate * sizes.units)
+        own_sizes = np.maximum(sizes.iterate, small**0.5 * self.extents / sizes.units)
+        own_error = (residuals / own_sizes).max(initial=0.0, where=self.extents > 0)
+        self.error = max(cautious * residual / self.size, self.recent * own_error)
+
+        has_stayed = sizes.is_exhausted and travelled <= self.size / 2 and self.largest < 1 / small
+        is_credible = self.level <= _EVIDENCE * self.peak or has_stayed
+        self.is_solved = bool(is_credible and self.error <= self.accuracy / _MARGIN)
+        is_still = self.is_close and move <= self.accuracy * self.size
+        self.is_close = bool(is_still or (is_credible and self.error <= self.accuracy))
+
+    def solved(self) -> Verdict:
+        error = min(self.error, self.accuracy)
+        return Verdict("solved", f"the estimated relative error is {error:.0e}")
+
+    def stalled(self, step: int, advice: str) -> Verdict | None:
+        if step <= self.halved_at + max(self.patience, 5 * self.halved_at):
+            return None
+        return Verdict(
+            "stalled",
+            f"the residual has not halved in {step - self.halved_at:,} steps, and is "
+            f"{self.level:.1e} of its first value; {advice}",
+        )
+
+    def _follow(self, step: int, level: float) -> None:
+        self.level, self.peak = level, max(self.peak, level)
+        if self.level < self.halved_to / 2:
+            self.halved_to, self.halved_at = self.level, step
+
+
+def norm(by_segment: np.ndarray) -> float:
+    return np.float64(math.hypot(*by_segment))
