@@ -14,10 +14,18 @@ import time
 from harness import in_turn, installed, is_quick, print_table, python
 
 RANKS, LAYERS, BATCH, MU = 2, 5, 32, 1e-4  # layers for each player
-METHODS = {  # the name, and gradient calls a step
-    "dol": ("DOL", 2),
-    "dgda": ("descent-ascent (DDP: SGD)", 1),
-    "adam": ("optimistic Adam (DDP: fused Adam)", 1),
+# On two ranks a ring is complete, and Adam's agents then exchange only gradients. These weights
+# make them exchange the parameters too, as on any sparse network.
+SPARSE = [[0.75, 0.25], [0.25, 0.75]]
+METHODS = {  # the name, gradient calls a step, and DDP's method
+    "dol": ("DOL", 2, "dol"),
+    "dgda": ("descent-ascent (DDP: SGD)", 1, "sgd"),
+    "adam": ("Adam, by `dm.Torch`'s default", 1, "adam"),
+    "adam loop": ("Adam, in one's own loop", 1, "adam"),
+    "adam sparse": ("Adam, by default, as on a sparse network", 1, "adam"),
+    "adam loop sparse": ("Adam, in one's own loop, as on a sparse network", 1, "adam"),
+    "game": ("two players' optimistic Adam, by default", 1, "adam"),
+    "optimistic": ("`dm.OptimisticAdam`", 1, "adam"),
 }
 
 
@@ -28,8 +36,8 @@ def main():
         return
     found = in_turn({"all": python(RANKS, "pytorch.py", "--worker", width, steps)}, repeats)["all"]
     rows = []
-    for method, (name, calls) in METHODS.items():
-        ours, theirs = found[f"dolmpi {method}"], found[f"ddp {method}"]
+    for method, (name, calls, peer) in METHODS.items():
+        ours, theirs = found[f"dolmpi {method}"], found[f"ddp {peer}"]
         gradients = calls * found["gradient"]
         rows.append(
             {
@@ -60,9 +68,28 @@ def dolmpi_seconds(method, model, batch, steps):
     """The monitor is included."""
     import dolmpi as dm
 
-    algorithm = {"dol": dm.DOL, "dgda": dm.DGDA, "adam": dm.OptimisticAdam}[method](MU)
-    problem = dm.Torch(*model, lambda b: model(b).mean(), lambda k: [batch], shared_batch=True)
-    return dm.solve(problem, algorithm, steps=steps, verbose=False).seconds_per_step
+    named = {"dol": dm.DOL(MU), "dgda": dm.DGDA(MU), "optimistic": dm.OptimisticAdam(MU)}
+    players = (model, None) if "adam" in method else model
+    problem = dm.Torch(*players, lambda b: model(b).mean(), lambda k: [batch], shared_batch=True)
+    network = SPARSE if "sparse" in method else None
+    result = dm.solve(problem, named.get(method), network, steps=steps, verbose=False)
+    return result.seconds_per_step
+
+
+def loop_step(method, model, batch):
+    import torch
+
+    import dolmpi as dm
+
+    adam = torch.optim.Adam(model.parameters(), MU, fused=True)
+    optimizer = dm.Optimizer(adam, network=SPARSE if "sparse" in method else None)
+
+    def step():
+        optimizer.zero_grad()
+        model(batch).mean().backward()
+        optimizer.step()
+
+    return step
 
 
 def ddp_step(method, model, batch):
@@ -122,9 +149,13 @@ def worker(width, steps):
     with tempfile.TemporaryDirectory() as folder:
         store = f"file://{world.bcast(folder)}/store"
         torch.distributed.init_process_group("gloo", store, rank=world.rank, world_size=world.size)
-        for method in METHODS:
-            found[f"dolmpi {method}"] = dolmpi_seconds(method, make_model(width), batch, steps)
-            found[f"ddp {method}"] = seconds(ddp_step(method, make_model(width), batch))
+        for method, (*_, peer) in METHODS.items():
+            if "loop" in method:
+                found[f"dolmpi {method}"] = seconds(loop_step(method, make_model(width), batch))
+            else:
+                found[f"dolmpi {method}"] = dolmpi_seconds(method, make_model(width), batch, steps)
+            if f"ddp {peer}" not in found:
+                found[f"ddp {peer}"] = seconds(ddp_step(peer, make_model(width), batch))
         torch.distributed.destroy_process_group()
         world.Barrier()
     if world.rank == 0:

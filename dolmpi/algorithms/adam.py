@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -37,10 +38,17 @@ class OptimisticAdam(Algorithm):
         old_mean, old_square = s.memory("mean"), s.memory("mean_square")
         mean = s.keep(old_mean, self.beta1 * old_mean + (1 - self.beta1) * field)
         gradient = field.scaled(1, -1)  # as the problem wrote it, so no copy is made
-        fresh = s.compute(_square, gradient, entrywise=True)
+        fresh = s.compute(_square, gradient, entrywise=True, on_tensors=_square_tensors)
         square = s.keep(old_square, s.combine(self.beta2 * old_square + (1 - self.beta2) * fresh))
         constants = self.beta1, self.beta2, self.epsilon
-        direction = s.compute(_normalise, mean, square, constants=constants, entrywise=True)
+        direction = s.compute(
+            _normalise,
+            mean,
+            square,
+            constants=constants,
+            entrywise=True,
+            on_tensors=_normalise_tensors,
+        )
         return self.descend(s, z, 2 * direction - s.previous("direction", direction))
 
     def runs_on(self, network: Network, sets: tuple[ConstraintSet | None, ...]) -> Network:
@@ -50,6 +58,13 @@ class OptimisticAdam(Algorithm):
                 "solution; use dol, or a box"
             )
         return super().runs_on(network, sets)
+
+
+@compiled
+def _corrections(steps: int, beta1: float, beta2: float, epsilon: float) -> tuple[float, float]:
+    """With Adam's bias corrections, d = scale m / (sqrt(v) + floor). Gives those two."""
+    root = math.sqrt(1 - beta2**steps)
+    return root / (1 - beta1**steps), epsilon * root
 
 
 @compiled
@@ -69,9 +84,17 @@ def _normalise(
     beta2: float,
     epsilon: float,
 ) -> None:
-    real, steps = out.dtype.type, clock[0] + 1
-    root = math.sqrt(1 - beta2**steps)
-    scale, floor = real(root / (1 - beta1**steps)), real(epsilon * root)
+    factors = _corrections(clock[0] + 1, beta1, beta2, epsilon)
+    scale, floor = out.dtype.type(factors[0]), out.dtype.type(factors[1])
     for row in range(len(out)):
         for at in range(out.shape[1]):
             out[row, at] = scale * mean[row, at] / (np.sqrt(square[row, at]) + floor)
+
+
+def _square_tensors(out: Any, field: Any, clock: np.ndarray) -> None:
+    out.copy_(field).square_()
+
+
+def _normalise_tensors(out: Any, mean: Any, square: Any, clock: Any, *constants: float) -> None:
+    scale, floor = _corrections(int(clock[0]) + 1, *constants)
+    out.copy_(square).sqrt_().add_(floor).reciprocal_().mul_(mean).mul_(scale)

@@ -17,7 +17,7 @@ from dolmpi.engine.jit.calls import Call, Op
 from dolmpi.errors import InputError
 
 _MOST_ENTRIES = 2**31 - 1  # MPI counts are C ints
-_INCOMING, _OUTGOING = range(2)
+INCOMING, OUTGOING = range(2)
 
 
 class _Side(NamedTuple):
@@ -56,7 +56,7 @@ class Collective:
             rows[: len(agents)] = agents - first_agent
 
     def start(self, message: np.ndarray, width: int) -> Op:
-        sides = self._side(_OUTGOING, width), self._side(_INCOMING, width)
+        sides = self._side(OUTGOING, width), self._side(INCOMING, width)
 
         def start() -> None:
             if (turn := self._now[TURN]) < len(self._leaving):
@@ -80,11 +80,11 @@ class Collective:
 
     def inbox(self, width: int) -> np.ndarray:
         """Where rows of that width arrive."""
-        return self._side(_INCOMING, width).buffer
+        return self._side(INCOMING, width).buffer
 
     def places(self, agents: np.ndarray, turn: int) -> np.ndarray:
         """These agents' rows of the inbox."""
-        return self._traffic[_INCOMING].agents[turn].searchsorted(agents)
+        return self._traffic[INCOMING].agents[turn].searchsorted(agents)
 
     def _side(self, direction: int, width: int) -> _Side:
         if (direction, width) not in self._sides:
@@ -107,7 +107,7 @@ class CompiledCollective(Collective):
 
     def start(self, message: np.ndarray, width: int) -> Op:
         datatype = MPI.DOUBLE if self._dtype == np.float64 else MPI.FLOAT
-        sides = self._side(_INCOMING, width), self._side(_OUTGOING, width)
+        sides = self._side(INCOMING, width), self._side(OUTGOING, width)
         mpi = address("MPI_Ineighbor_alltoallv"), handle(datatype), handle(self._graph)
         return Call(_start, message, self._leaving, *sides, self._now, *mpi, self._room)
 

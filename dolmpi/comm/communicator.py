@@ -46,8 +46,11 @@ class Communicator:
         seed: int,
         is_compiled: bool,
         cleanup: ExitStack,
+        device: Any = None,
     ) -> None:
-        """Collective. The iterates have the shape and type of `like`: one row a hosted agent."""
+        """Collective. The iterates have the shape and type of `like`: one row a hosted agent.
+        With a `device`, they and the messages are torch's tensors there."""
+        self._device = device
         self._world, self._network, self._is_compiled = world, network, is_compiled
         self._options = options = network.options
         self.rounds, self.may_sleep = options.gossip_rounds, options.sleep > 0
@@ -72,7 +75,7 @@ class Communicator:
         self._collective: Collective | None = None
         if world.size > 1:
             self._connect(like, tiles, cleanup)
-        self._own_message = aligned_zeros(like.shape, like.dtype)  # which no other rank reads
+        self._own_message = _zeros(like, device)  # which no other rank reads
         self._slot_count = len(self._window.slots) - len(_SPARES) if self._window else 1
         self.tile_width, self.period = like.shape[1], min(self._slot_count, 2)
 
@@ -162,7 +165,11 @@ class Communicator:
         if self._window:
             far = traffic(turns, self._hosts, world.rank, self._window.addresses[0] == 0)
         if any(world.allgather(far[0].most_rows > 0)):
-            kind = CompiledCollective if self._is_compiled else Collective
+            kind: Any = CompiledCollective if self._is_compiled else Collective
+            if self._device:
+                from dolmpi.comm.device import DeviceTransport
+
+                kind = partial(DeviceTransport, device=self._device)
             self._collective = kind(world, far, self._hosted.start, like, *shared, cleanup)
 
     def _reading(self, links: Links, slots: tuple[int, ...], out: np.ndarray, mixes: bool) -> Op:
@@ -173,7 +180,8 @@ class Communicator:
         if not self._is_compiled:
             inbox = [self._collective.inbox(width)] if self._collective else []
             messages = [self._own_message[:, :width], *inbox]
-            return partial(mixing.from_arrays, links, self._now, sources[0], messages, out, mixes)
+            read = mixing.from_tensors if self._device else mixing.from_arrays
+            return partial(read, links, self._now, sources[0], messages, out, mixes)
         if mixes:
             return Call(mixing.mix_in_place, links, self._now, sources, rows_of(out))
         return Call(mixing.copy_in_place, links, self._now, sources, out)
@@ -184,7 +192,7 @@ class Communicator:
         speakers, starts, own = self._links.speakers, self._links.starts, self._own_message
         hosts = self._hosts[speakers]
         firsts = np.zeros(self._world.size, np.int64)
-        firsts[self._world.rank] = own.ctypes.data
+        firsts[self._world.rank] = own.ctypes.data if self._is_compiled else 1
         firsts = self._window.addresses[slot] if self._window else firsts
         places = speakers - self._firsts[hosts]
         found = firsts[hosts] + places * own[0].nbytes if self._is_compiled else places
@@ -193,9 +201,18 @@ class Communicator:
                 far = np.arange(starts[turn, 0], starts[turn, -1])
                 far, inbox = far[firsts[hosts[far]] == 0], self._collective.inbox(width)
                 rows = self._collective.places(speakers[far], turn)
-                addresses = inbox.ctypes.data + rows * inbox[0].nbytes
-                found[far] = addresses if self._is_compiled else len(own) + rows
+                found[far] = len(own) + rows
+                if self._is_compiled:
+                    found[far] = inbox.ctypes.data + rows * inbox[0].nbytes
         return found
+
+
+def _zeros(like: np.ndarray, device: Any) -> Any:
+    if not device:
+        return aligned_zeros(like.shape, like.dtype)
+    import torch
+
+    return torch.zeros(like.shape, dtype=getattr(torch, like.dtype.name), device=device)
 
 
 @compiled

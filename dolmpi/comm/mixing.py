@@ -1,5 +1,8 @@
 """What an agent makes of the messages that it has heard: their weighted sum, or a copy of each."""
 
+from itertools import pairwise
+from typing import Any
+
 import numpy as np
 
 from dolmpi.comm.links import Links
@@ -24,6 +27,22 @@ def from_arrays(
         heard *= links.live_weights[starts[0] : starts[-1], None].astype(heard.dtype)
         heard = np.add.reduceat(heard, starts[:-1] - starts[0])
     out[: len(heard)] = heard
+
+
+def from_tensors(
+    links: Links, now: np.ndarray, places: np.ndarray, messages: list[Any], out: Any, mixes: bool
+) -> None:
+    """As `from_arrays`, on the tensors' device, and with no copy of the messages."""
+    starts, rows = links.starts[now[TURN]].tolist(), [row for own in messages for row in own]
+    for row, (first, stop) in enumerate(pairwise(starts)):
+        for link in range(first, stop):
+            heard, weight = rows[places[link]], float(links.live_weights[link])
+            if not mixes:
+                out[link - starts[0]].copy_(heard)
+            elif link == first:
+                out[row].copy_(heard).mul_(weight)
+            else:
+                out[row].add_(heard, alpha=weight)
 
 
 @compiled

@@ -1,7 +1,7 @@
 """What both executors share: giving a recorded step its buffers, and its operations their order."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, Protocol
 
 import numpy as np
@@ -15,7 +15,13 @@ from dolmpi.engine.recording import Recording
 from dolmpi.engine.signal import Signal
 from dolmpi.memory import require_memory
 
-Observer = Callable[[np.ndarray], list[Op]] | None
+
+class Observer(Protocol):
+    def observe(self, points: np.ndarray) -> list[Op]:
+        """The ops that see the agents' points after each step."""
+
+    def is_looking(self) -> bool:
+        """Whether they need those of the step that has just finished."""
 
 
 class Runnable(Protocol):
@@ -25,25 +31,24 @@ class Runnable(Protocol):
 class Executor:
     """Subclasses do the arithmetic. Operations that need numpy arrays are in `host`."""
 
-    def __init__(self, recording: Recording, machine: Machine, observe: Observer) -> None:
+    def __init__(self, recording: Recording, machine: Machine, observer: Observer | None) -> None:
         self.recording, self.machine = recording, machine
         self._temporaries = layout.temporaries(recording.operations)
         period = math.lcm(machine.combiner.period, *self._allocate())
         self.plans = [  # each has the steps' ops until the rings come round
-            self.cycle([self._step(step, observe) for step in range(period)])
+            self.cycle([self._step(step, observer) for step in range(period)])
             for _ in machine.combiner.plans()
         ]
 
     def zeros(self, shape: tuple[int, int]) -> Any:
         return layout.aligned_zeros(shape, self.machine.problem.start.dtype)
 
-    def on_host(self, bind: Callable[..., list[Op]], outs: Sequence[Any], *inputs: Any) -> list[Op]:
-        """The ops of `bind(*outs, *inputs)`, which takes numpy arrays."""
-        return bind(*outs, *inputs)
-
     def view(self, array: Any) -> np.ndarray:
         """The buffer as a numpy array. What is written to it counts from the next step."""
         return array
+
+    def fill(self, array: Any, values: Any) -> None:
+        array[:] = values
 
     def flush(self) -> None:
         """Make what was written to views count now. They are then out of date."""
@@ -51,17 +56,20 @@ class Executor:
     def sum(self, operation: ops.Sum | ops.Send, tile: range, out: Any, *terms: Any) -> list[Op]:
         raise NotImplementedError
 
-    def send(self, operation: ops.Send, tile: range, message: np.ndarray, *terms: Any) -> list[Op]:
-        """Fill the message."""
-        return self.sum(operation, tile, message, *terms)
-
     def arithmetic(self, operation: ops.Operation, out: Any, *inputs: Any) -> list[Op]:
         """For `Entrywise`, `Dot` and `Exponentiate`."""
         raise NotImplementedError
 
     def gradient(self, operation: ops.Gradient, *arrays: Any) -> list[Op]:
         """With the buffers of `operation.signals`."""
-        return self._by_host(operation, arrays)
+        return self.call(operation, arrays)
+
+    def call(self, operation: ops.Operation, arrays: Sequence[Any]) -> list[Op]:
+        """For those that call the problem, the network or users' code."""
+        return host.bind(operation, self.machine, self.recording.holds_sleepers, *arrays)
+
+    def observe(self, observer: Observer, points: Any) -> list[Op]:
+        return observer.observe(points)
 
     def control(self, is_loop: bool, count: Any, body: list[Op]) -> Op:
         clock = self.machine.clock
@@ -96,7 +104,7 @@ class Executor:
         for signal, length in lengths.items():
             signal.ring = [self.zeros(shapes[signal]) for _ in range(length)]
             if (value := signal.constant) is not None:
-                self.view(signal.ring[0])[:] = named[value] if isinstance(value, str) else value
+                self.fill(signal.ring[0], named[value] if isinstance(value, str) else value)
         return list(lengths.values())
 
     def _shape(self, signal: Signal) -> tuple[int, int]:
@@ -105,9 +113,9 @@ class Executor:
         is_tile = signal in self._temporaries
         return rows, min(signal.width, combiner.tile_width) if is_tile else signal.width
 
-    def _step(self, step: int, observe: Observer) -> list[Op]:
+    def _step(self, step: int, observer: Observer | None) -> list[Op]:
         body = list(self._bind(self.recording.operations, step, is_nested=False))
-        seen = self.on_host(observe, [], self.recording.points.at(step)) if observe else []
+        seen = [] if observer is None else self.observe(observer, self.recording.points.at(step))
         return [*body, Call(_tick, self.machine.clock), *seen]
 
     def _bind(self, operations: list[ops.Operation], step: int, is_nested: bool) -> Iterator[Op]:
@@ -128,7 +136,7 @@ class Executor:
                     case ops.Entrywise() | ops.Dot() | ops.Exponentiate():
                         yield from self.arithmetic(operation, *arrays)
                     case _:
-                        yield from self._by_host(operation, arrays)
+                        yield from self.call(operation, arrays)
 
     def _bind_tile(
         self, group: list[ops.Operation], tile: range, step: int, is_nested: bool
@@ -148,23 +156,12 @@ class Executor:
                 case ops.Send():
                     details = len(part), part.start == columns.start, is_nested
                     transfer = self.machine.combiner.transfer(operation.route, *details)
-                    yield from self.send(operation, part, transfer.message, *arrays)
+                    yield from self.sum(operation, part, transfer.message, *arrays)
                     yield from transfer.start
                 case ops.Receive():
-                    yield from self._receive(transfer, not operation.outs[0].by_link, *arrays)
+                    yield from transfer.finish(arrays[0], not operation.outs[0].by_link)
                 case _:
-                    yield from self._by_host(operation, arrays)
-
-    def _receive(self, transfer: Transfer, mixes: bool, out: Any) -> list[Op]:
-        return self.on_host(lambda array: transfer.finish(array, mixes), [out])
-
-    def _by_host(self, operation: ops.Operation, arrays: Sequence[Any]) -> list[Op]:
-        count = len(operation.outs)
-
-        def bind(*on_host: np.ndarray) -> list[Op]:
-            return host.bind(operation, self.machine, self.recording.holds_sleepers, *on_host)
-
-        return self.on_host(bind, arrays[:count], *arrays[count:])
+                    yield from self.call(operation, arrays)
 
 
 @compiled

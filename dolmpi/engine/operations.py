@@ -139,6 +139,7 @@ class Compute(Operation):
 
     kernel: Any
     constants: tuple[Any, ...] = ()
+    on_tensors: Callable[..., None] | None = None  # does the same on torch's, on their device
 
 
 @dataclass(frozen=True, eq=False)

@@ -29,18 +29,21 @@ def choose_executor(problem: Gradients) -> str:
 
 
 class Program:
-    def __init__(self, machine: Machine, rule: Rule, observe: Observer, executor: str) -> None:
-        """`observe` makes the ops that see the agents' points after each step."""
+    def __init__(
+        self, machine: Machine, rule: Rule, observer: Observer | None, executor: str
+    ) -> None:
         self._machine, self.recording = machine, record(rule, machine.setting)
         # It keeps the buffers alive, as compiled sums know them only by their addresses.
-        self._executor = _executor_class(executor)(self.recording, machine, observe)
+        self._executor = _executor_class(executor)(self.recording, machine, observer)
         self.plan = 0  # which of the executor's runs next; ranks must agree on it
         self._step_seconds, self._runs = np.zeros(len(self._executor.plans)), 0
 
-        for name in {self.recording.reported, "z"}:
-            self._memory(name)[:] = machine.problem.start
-        for logarithms in self._in_log_space(self._memory("z")):
+        start = machine.problem.start
+        self._executor.fill(self.buffer(self.recording.reported), start)
+        start = start.copy() if self._in_log_space(start) else start
+        for logarithms in self._in_log_space(start):
             np.log(logarithms, out=logarithms)
+        self._executor.fill(self.buffer("z"), start)
 
     @property
     def steps(self) -> int:
@@ -92,6 +95,10 @@ def _executor_class(name: str) -> type[Executor]:
         from dolmpi.engine.replay import CompiledExecutor
 
         return CompiledExecutor
-    from dolmpi.engine.plain import PlainExecutor, TorchExecutor
+    if name == "torch":
+        from dolmpi.engine.tensors import TorchExecutor
 
-    return TorchExecutor if name == "torch" else PlainExecutor
+        return TorchExecutor
+    from dolmpi.engine.plain import PlainExecutor
+
+    return PlainExecutor

@@ -1,7 +1,7 @@
 """The iterate's named parts. x and y are the usual two."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from typing import NamedTuple, Protocol
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -35,6 +35,9 @@ class Proximal(Protocol):
     def prox(
         self, source: np.ndarray, out: np.ndarray, columns: range, step: StepSizeOf
     ) -> list[Op]: ...
+
+    def on_tensors(self, like: Any, step: StepSizeOf) -> Callable[[Any], Any] | None:
+        """The same map for such rows on their device, if it has that form."""
 
 
 class Segment(NamedTuple):

@@ -200,16 +200,18 @@ class Step(Memories, Control):
         constants: tuple[Any, ...] = (),
         entrywise: bool = False,
         width: int | None = None,
+        on_tensors: Callable[..., None] | None = None,
     ) -> Vector:
         """`apply`, compiled: numba's `kernel(out, *arrays, clock, *constants)` fills out.
 
         An `entrywise` kernel treats each entry by itself, and so may be given any part of them.
+        On a GPU, `on_tensors` takes its place; without that, it works on copies in host memory.
         """
         out = Signal(self._result_segments(vectors, width))
         signals = tuple(each.evaluated() for each in vectors)
         is_tiled = entrywise and all(signal.width == out.width for signal in signals)
         columns = range(out.width) if is_tiled else None
-        self._tape.add(ops.Compute((out,), signals, kernel, constants, columns=columns))
+        self._tape.add(ops.Compute((out,), signals, kernel, constants, on_tensors, columns=columns))
         return self._of(out)
 
     def _gossip(self, vector: Vector, weighting: Any) -> Vector:

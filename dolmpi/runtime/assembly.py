@@ -3,6 +3,7 @@
 import dataclasses
 import warnings
 from collections.abc import Callable
+from contextlib import ExitStack
 
 import numpy as np
 
@@ -66,6 +67,15 @@ def agreed_executor(block: Block) -> str:
     return max(names, key=EXECUTORS.index)
 
 
+def build_communicator(
+    block: Block, network: Network, clock: np.ndarray, executor: str, cleanup: ExitStack
+) -> Communicator:
+    """Collective: one whose messages suit that executor."""
+    site, device = block.site, (block.device or "cpu") if executor == "torch" else None
+    details = block.start, clock, site.seed, executor == "compiled", cleanup, device
+    return Communicator(site.world, network, *details)
+
+
 def build_program(
     spec: Spec,
     block: Block,
@@ -86,6 +96,5 @@ def build_program(
         first_agent=site.hosted.start,
         clock=clock,
     )
-    observe = None if recorder is None else recorder.observe
     with site.world.root_first():
-        return Program(machine, spec.algorithm.record, observe, executor)
+        return Program(machine, spec.algorithm.record, recorder, executor)

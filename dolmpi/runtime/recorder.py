@@ -56,6 +56,9 @@ class Recorder:
         record = Call(_record, self._buffer, points, self.total, self._costs, *timing)
         return [Call(_accumulate, self.total, points), record] if self.total.size else [record]
 
+    def is_looking(self) -> bool:
+        return bool(self.total.size) or self._clock[0] % self.every[0] == 0
+
     def record_now(self, points: np.ndarray) -> None:
         """In place of any record that this step already has."""
         _, facts, filled = self._buffer

@@ -11,12 +11,17 @@ from typing import Any
 import numpy as np
 
 from dolmpi.algorithms.controller import Controls, Verdict
-from dolmpi.comm.communicator import Communicator
 from dolmpi.comm.world import World
 from dolmpi.engine.machine import new_clock
 from dolmpi.engine.segments import LONGEST_STRETCH
 from dolmpi.errors import InputError
-from dolmpi.runtime.assembly import Loader, agreed_executor, build_program, prepare
+from dolmpi.runtime.assembly import (
+    Loader,
+    agreed_executor,
+    build_communicator,
+    build_program,
+    prepare,
+)
 from dolmpi.runtime.monitor import Monitor
 from dolmpi.runtime.precompile import precompile
 from dolmpi.runtime.recorder import Recorder
@@ -55,8 +60,7 @@ class Run:
         settings = spec.settings
         self._clock = clock = new_clock()
         executor = agreed_executor(block)
-        details = block.start, clock, settings.seed, executor == "compiled", cleanup
-        self.communicator = Communicator(world, network, *details)
+        self.communicator = build_communicator(block, network, clock, executor, cleanup)
         costs = self.communicator.costs
         self.monitor = Monitor(block, spec)
         self.recorder = Recorder(block, clock, costs)

@@ -12,7 +12,7 @@ from dolmpi.engine.machine import new_clock
 from dolmpi.engine.segments import StepSizeOf, present_step_size
 from dolmpi.errors import InputError, unknown
 from dolmpi.options import Options, option
-from dolmpi.sets import projections
+from dolmpi.sets import projections, tensor_maps
 
 
 @dataclass(frozen=True)
@@ -31,6 +31,13 @@ class ConstraintSet(Options):
         """The ops that map those columns of each row of iterates."""
         kernel, *constants = self._kernel(len(columns), step)
         return [Call(kernel, source, out, columns.start, columns.stop, *constants)]
+
+    def on_tensors(self, like: Any, step: StepSizeOf) -> tensor_maps.Map | None:
+        """The same map for such rows on their device, if it has that form."""
+        if type(self).prox is not ConstraintSet.prox:
+            return None
+        kernel, *constants = self._kernel(like.shape[1], step)
+        return getattr(tensor_maps, kernel.__name__)(like, *constants)
 
     def nearest(self, rows: np.ndarray, step: float = 1.0) -> np.ndarray:
         """The Euclidean proximal map of each row at that step size: for a set, the projection."""
@@ -124,6 +131,10 @@ class Simplex(ConstraintSet):
     ) -> list[Op]:
         kernel = projections.normalise_logarithms if self.entropic else projections.onto_simplices
         return [Call(kernel, source, out, columns.start + self._edges(len(columns)))]
+
+    def on_tensors(self, like: Any, step: StepSizeOf) -> tensor_maps.Map:
+        make = tensor_maps.normalise_logarithms if self.entropic else tensor_maps.onto_simplices
+        return make(like, self._edges(like.shape[1]))
 
     def nearest(self, rows: np.ndarray, step: float = 1.0) -> np.ndarray:
         return ConstraintSet.nearest(replace(self, entropic=False), rows)

@@ -13,7 +13,7 @@ from dolmpi.sets import Ball, Simplex
 from dolmpi.torch.default_rules import default_optimizer
 from dolmpi.torch.parameters import Parameters
 from dolmpi.torch.problem import Torch
-from dolmpi.torch.rules import Rule, check_optimizer, descend, is_objective, parameters_of
+from dolmpi.torch.rules import check_optimizer, descend, is_objective, parameters_of
 
 _SETTINGS = "lr", "weight_decay", "momentum", "betas", "eps"
 
@@ -30,8 +30,8 @@ class AgentOptimizers:
         if any(isinstance(each, ReduceLROnPlateau) for each in made):
             raise InputError("ReduceLROnPlateau needs your own loop; see dolmpi.Optimizer")
         self._maximisers = set(parameters.sides[1])
-        self._rules = [Rule(optimizer) for optimizer in dict.fromkeys(given)]
-        self._rules += map(Rule.of_objective, filter(is_objective, parameters.members[1]))
+        objectives: Any = filter(is_objective, parameters.members[1])
+        self.optimizers = [*dict.fromkeys(given), *(each.optimizer() for each in objectives)]
         taken = self._checked(parameters)
         for own, within in zip(parameters.sides, (problem.x_set, problem.y_set), strict=True):
             is_scaled = (each in taken and taken[each] is not torch.optim.SGD for each in own)
@@ -41,15 +41,11 @@ class AgentOptimizers:
                     "ball or a simplex; give that player SGD, or no optimizer"
                 )
             if rest := [each for each in own if each not in taken]:
-                self._rules.append(Rule(default_optimizer(rest, within, problem.is_game)))
+                self.optimizers.append(default_optimizer(rest, within, problem.is_game))
         self._stateful: list[Any] = [*self.optimizers, *self._schedulers]
 
-    @property
-    def optimizers(self) -> list[torch.optim.Optimizer]:
-        return [rule.optimizer for rule in self._rules]
-
     def step(self, directions: dict[Tensor, Tensor], factors: list[float]) -> None:
-        descend(self._rules, directions, self._maximisers, factors)
+        descend(self.optimizers, directions, self._maximisers, factors)
         for scheduler in self._schedulers:
             scheduler.step()
 

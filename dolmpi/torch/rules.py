@@ -2,25 +2,13 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from dolmpi.errors import InputError
-
-
-class Rule(NamedTuple):
-    """An optimizer, and its part in the problem."""
-
-    optimizer: Optimizer
-    fixed_rates: tuple[float, ...] | None = None  # by group: an objective's, which nothing scales
-
-    @classmethod
-    def of_objective(cls, objective: Any) -> "Rule":
-        optimizer = objective.optimizer()
-        return cls(optimizer, tuple(group["lr"] for group in optimizer.param_groups))
 
 
 def is_objective(given: Any) -> bool:
@@ -43,7 +31,7 @@ def check_optimizer(given: Any, name: str) -> None:
 
 
 def descend(
-    rules: Sequence[Rule],
+    optimizers: Sequence[Optimizer],
     directions: dict[Tensor, Tensor],
     maximisers: set[Tensor],
     factors: Sequence[float],
@@ -52,8 +40,7 @@ def descend(
 
     A parameter without a direction is left alone. Afterwards `.grad` is as it was.
     """
-    for rule in rules:
-        optimizer = rule.optimizer
+    for optimizer in optimizers:
         before = {each: each.grad for each in parameters_of(optimizer)}
         is_sparse = isinstance(optimizer, torch.optim.SparseAdam)
         try:
@@ -61,7 +48,7 @@ def descend(
                 own = directions.get(parameter)
                 own = own if own is None else own.to(parameter.device)
                 parameter.grad = own.to_sparse(1) if is_sparse and own is not None else own
-            with _adjusted(rule, maximisers, factors):
+            with _adjusted(optimizer, maximisers, factors):
                 optimizer.step()
         finally:
             for parameter, grad in before.items():
@@ -69,15 +56,15 @@ def descend(
 
 
 @contextmanager
-def _adjusted(rule: Rule, maximisers: set[Tensor], factors: Sequence[float]) -> Iterator[None]:
+def _adjusted(
+    optimizer: Optimizer, maximisers: set[Tensor], factors: Sequence[float]
+) -> Iterator[None]:
     """The field already has the maximiser's sign, so its groups must not turn that round again."""
     undo = []
-    for at, group in enumerate(rule.optimizer.param_groups):
+    for group in optimizer.param_groups:
         maximises = not maximisers.isdisjoint(group["params"])
         changes: dict[str, Any] = {"maximize": False} if maximises and "maximize" in group else {}
-        if rule.fixed_rates:
-            changes["lr"] = rule.fixed_rates[at]
-        elif factors[maximises] != 1 and group.get("lr"):
+        if factors[maximises] != 1 and group.get("lr"):
             changes["lr"] = group["lr"] * factors[maximises]
         undo.append((group, {key: group[key] for key in changes}))
         group.update(changes)

@@ -8,23 +8,23 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
+from torch.optim import Optimizer
 
 from dolmpi.algorithms.optimizers import OptimizerDiffusion
-from dolmpi.comm.communicator import Communicator
 from dolmpi.comm.world import World
 from dolmpi.engine.machine import STEP, new_clock
 from dolmpi.engine.program import Program
 from dolmpi.errors import InputError
 from dolmpi.network import Network
 from dolmpi.problems.base import check_rows
-from dolmpi.runtime.assembly import agreed_executor, build_program, prepare
+from dolmpi.runtime.assembly import agreed_executor, build_communicator, build_program, prepare
 from dolmpi.spec.spec import Settings, Spec
 from dolmpi.torch.buffers import Buffers, modules_holding
 from dolmpi.torch.loop.block import Loop, LoopBlock
 from dolmpi.torch.model import synchronise
 from dolmpi.torch.normalisation import fit_spectral_norms, recompute_weights
 from dolmpi.torch.parameters import Parameters
-from dolmpi.torch.rules import Rule, parameters_of
+from dolmpi.torch.rules import parameters_of
 
 Centroid = tuple[np.ndarray, np.ndarray]  # the parameters' row, and the packed buffers
 
@@ -36,7 +36,7 @@ class Agent:
     iterate."""
 
     def __init__(
-        self, world: World, network: Network, players: Sequence[Sequence[Rule]], rows: Any
+        self, world: World, network: Network, players: Sequence[Sequence[Optimizer]], rows: Any
     ) -> None:
         self._world, self._network, self._players = world, network, players
         self._rows = check_rows(world.allgather(rows))
@@ -132,15 +132,15 @@ class Agent:
         self._program = None
 
     def _listed(self, *sides: int) -> list[Tensor]:
-        rules = (rule for side in sides for rule in self._players[side])
-        return [each for rule in rules for each in parameters_of(rule.optimizer)]
+        optimizers = (own for side in sides for own in self._players[side])
+        return [each for own in optimizers for each in parameters_of(own)]
 
     def _lay_out(self) -> None:
         self.close()
         self.parameters = Parameters((self._listed(0), self._listed(1) or None), may_pad=True)
         self._buffers = Buffers(self.parameters, modules_holding(self.parameters.all))
-        rules = [rule for own in self._players for rule in own]
-        loop = Loop(rules, self.parameters, self._buffers, self._rows)
+        optimizers = [each for own in self._players for each in own]
+        loop = Loop(optimizers, self.parameters, self._buffers, self._rows)
         spec = Spec(loop, OptimizerDiffusion(), self._network, Settings(steps=1))
         self._spec, block, _ = prepare(spec, self._world)
         assert isinstance(block, LoopBlock)
@@ -153,8 +153,9 @@ class Agent:
             raise InputError("the ranks' optimizers train different parameters")
         self._rates_agree &= all(world.allgather(saved.get("rates_agree", True)))
         self._clock, self._views, executor = new_clock(), {}, agreed_executor(block)
-        details = block.start, self._clock, 0, executor == "compiled", self._cleanup
-        self.communicator = Communicator(world, self._network, *details)
+        self.communicator = build_communicator(
+            block, self._network, self._clock, executor, self._cleanup
+        )
         self._stays_alike = self.communicator.is_complete = (
             self._network.is_complete and self._rates_agree
         )

@@ -16,14 +16,14 @@ from dolmpi.torch.buffers import Buffers
 from dolmpi.torch.loop.gradients import Gradients
 from dolmpi.torch.parameters import Parameters
 from dolmpi.torch.randomness import Randomness
-from dolmpi.torch.rules import Rule, descend
+from dolmpi.torch.rules import descend
 
 
 @dataclass(frozen=True, eq=False)
 class Loop(Problem):
     kind = "loop"
 
-    rules: Sequence[Rule]
+    optimizers: Sequence[torch.optim.Optimizer]
     parameters: Parameters
     buffers: Buffers
     rows: np.ndarray | None  # of every agent
@@ -83,7 +83,7 @@ class LoopBlock(Block):
         def step() -> None:
             used = dict(pair for pair, flag in zip(field.items(), self._used, strict=True) if flag)
             parameters.assign(views)
-            descend(self._loop.rules, used, maximisers, step_sizes())
+            descend(self._loop.optimizers, used, maximisers, step_sizes())
             parameters.collect(views)
 
         return [step]

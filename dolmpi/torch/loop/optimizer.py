@@ -11,7 +11,7 @@ from dolmpi.errors import InputError
 from dolmpi.network.network import as_network
 from dolmpi.torch.loop.agent import Agent
 from dolmpi.torch.loop.rendezvous import Facts, Rendezvous
-from dolmpi.torch.rules import Rule, check_optimizer, is_objective
+from dolmpi.torch.rules import check_optimizer, is_objective
 
 T = TypeVar("T")
 
@@ -61,9 +61,10 @@ class Optimizer(torch.optim.Optimizer):
         rendezvous.meet("makes an Optimizer")
         with world.together():
             others = maximiser if isinstance(maximiser, list | tuple) else [maximiser]
+            others = [each for each in others if each is not None]
             players = [
-                [_rule(minimiser, "the minimiser")],
-                [_rule(each, "the maximiser") for each in others if each is not None],
+                [_optimizer_of(minimiser, "the minimiser")],
+                [_optimizer_of(each, "the maximiser") for each in others],
             ]
             network = as_network(network, world.size)
             if network.agents != world.size:
@@ -73,8 +74,8 @@ class Optimizer(torch.optim.Optimizer):
                 )
             self._agent = Agent(world, network, players, rows)
             self._number = rendezvous.add(self._agent, self)
-        self._optimizers = [rule.optimizer for own in players for rule in own]
-        self._optimism, self._is_game = optimism, any(not own.fixed_rates for own in players[1])
+        self._optimizers = [each for own in players for each in own]
+        self._optimism, self._is_game = optimism, not all(map(is_objective, others))
         self._may_look_ahead = self._is_game or not players[1]
         self._refusal = ""  # why it cannot step now
 
@@ -196,10 +197,10 @@ class Optimizer(torch.optim.Optimizer):
         )
 
 
-def _rule(given: Any, name: str) -> Rule:
+def _optimizer_of(given: Any, name: str) -> torch.optim.Optimizer:
     if is_objective(given) and name == "the maximiser":
-        return Rule.of_objective(given)
+        return given.optimizer()
     check_optimizer(given, name)
     if isinstance(given, Optimizer):
         raise InputError(f"{name} is a dolmpi.Optimizer already; give the one that it wraps")
-    return Rule(given)
+    return given
