@@ -36,7 +36,8 @@ class OptimisticAdam(Algorithm):
     def step(self, s: Step, z: Vector) -> Vector:
         field = self.estimate(s, z)
         old_mean, old_square = s.memory("mean"), s.memory("mean_square")
-        mean = s.keep(old_mean, self.beta1 * old_mean + (1 - self.beta1) * field)
+        mean = s.copy(self.beta1 * old_mean + (1 - self.beta1) * field)
+        s.keep(old_mean, s.copy(mean))
         gradient = field.scaled(1, -1)  # as the problem wrote it, so no copy is made
         fresh = s.compute(_square, gradient, entrywise=True, on_tensors=_square_tensors)
         square = s.keep(old_square, s.combine(self.beta2 * old_square + (1 - self.beta2) * fresh))
@@ -49,7 +50,10 @@ class OptimisticAdam(Algorithm):
             entrywise=True,
             on_tensors=_normalise_tensors,
         )
-        return self.descend(s, z, 2 * direction - s.previous("direction", direction))
+        old_direction = s.memory("direction", start=direction)
+        following = self.descend(s, z, 2 * direction - old_direction)
+        s.keep(old_direction, s.copy(direction))
+        return following
 
     def runs_on(self, network: Network, sets: tuple[ConstraintSet | None, ...]) -> Network:
         if any(rule and rule.kind != "box" for rule in sets):

@@ -36,12 +36,16 @@ class OptimizerDiffusion(Algorithm):
         # Agents that start alike and all get the pooled gradient stay alike.
         stay_alike = self.tracking and s.is_complete
         if self.tracking:
-            field = s.combine(field) if stay_alike else self.track(s, field)
+            field = s.copy(s.combine(field) if stay_alike else self.track(s, field), over=field)
         adapted = s.adapt(z, field, overwrite=self.optimism == "none")
         if self.optimism == "one-call":
-            move = s.previous("move", adapted - z)
-            adapted = 2 * adapted - z - move
-        return s.project(adapted if stay_alike else s.combine(adapted))
+            move = adapted - z
+            old_move = s.memory("move", start=move)
+            adapted = s.copy(adapted + move - old_move)
+            s.keep(old_move, s.copy(move))
+        if not stay_alike:
+            return s.project(s.combine(adapted))
+        return s.project(adapted if self.optimism == "none" else s.copy(adapted))
 
     def record(self, s: Step, z: Vector) -> Vector:
         return self.step(s, z)  # on a complete network, tracking needs no memory

@@ -41,6 +41,9 @@ class Memories:
                 f"the memory {memory.signal.name!r} keeps what is as wide as its start"
             )
         signal = vector.evaluated()
+        if signal is memory.signal and not signal.is_kept:  # unchanged, or changed in place
+            signal.is_kept = True
+            return vector
         remembered = [name for name, other in self.memories.items() if other is signal]
         # Only the iterate's ring is extended in place, and only if no agent can sleep on it.
         can_share = remembered == ["z"] and memory.signal.name != "z"

@@ -46,14 +46,13 @@ def record(rule: Rule, setting: Setting) -> Recording:
     # Where exchanges repeat within a step, a sleeper misses single rounds.
     holds_sleepers = setting.may_sleep and not _repeats_exchanges(tape.operations)
     for name, signal in step.memories.items():
-        if signal.delays is None and signal.constant is None:
+        if signal.delays is None and signal.constant is None and not signal.is_kept:
             raise InputError(f"the algorithm never calls keep for its memory {name!r}")
         if holds_sleepers and signal.delays:
             tape.add(ops.Hold((signal.delays,), (signal,)))
-    points = step.memories[step.reported].delays
+    points = step.memories[step.reported].delays or step.memories[step.reported]
     if step.reported == "z":
         points = step.point(following).evaluated()
-    assert points
     return Recording(tape.operations, step.memories, step.reported, points, holds_sleepers)
 
 

@@ -89,15 +89,23 @@ class Step(Memories, Control):
     def adapt(self, z: Vector, direction: Vector, overwrite: bool = False) -> Vector:
         """z after one step against the direction by a `Torch` problem's optimizers, whose rates
         are multiplied by `mu`. With `overwrite` it saves a copy, and z must not be used again."""
-        tape = self._tape
-        self._like_iterate(z, "s.adapt"), self._like_iterate(direction, "s.adapt")
-        against = direction.evaluated()
-        if overwrite and not tape.setting.may_sleep:  # a sleeper gets the old one back
-            moved = z.evaluated()
-        else:
-            moved = tape.evaluate(z.terms, Signal(tape.segments), whole=True)
-        tape.add(ops.Adapt((), (moved, against)))
-        return self._of(moved)
+        against = self._like_iterate(direction, "s.adapt").evaluated()
+        if not overwrite or self._tape.setting.may_sleep:  # a sleeper gets the old one back
+            z = self.copy(z)
+        self._tape.add(ops.Adapt((), (self._like_iterate(z, "s.adapt").evaluated(), against)))
+        return self._of(z.evaluated())
+
+    def copy(self, vector: Vector, over: Vector | None = None) -> Vector:
+        """The same value, worked out here, which can spare a large model a buffer.
+
+        A memory is updated in place if it keeps a copy made after its last use. And a copy may be
+        written `over` a result of `field` that is not used again.
+        """
+        out = Signal(vector.segments)
+        spent = next(iter(over.terms)).signal if over is not None and over.terms else out
+        if not (spent.is_kept or spent.delays or any(own.signal is spent for own in vector.terms)):
+            out = spent
+        return self._of(self._tape.evaluate(vector.terms, out, whole=True))
 
     def point(self, z: Vector) -> Vector:
         """The point that the iterate z stands for, which differs on an entropic simplex."""
