@@ -183,6 +183,17 @@ class Block:
     def finish(self, centroid: np.ndarray) -> None:
         """Collective: the run has ended at this centroid, and has not diverged."""
 
+    def consider(self, step: int, centroid: np.ndarray, metrics: dict[str, float]) -> None:
+        """Collective: `evaluate` gave these metrics, at a step where an unbroken run asks it."""
+
+    def best_step(self, last: int) -> int | None:
+        """After `finish`: the step whose model it chose, if it chooses."""
+        return None
+
+    def by_site(self) -> dict[str, np.ndarray]:
+        """Collective, after `finish`: results with an entry for each agent."""
+        return {}
+
     def files(self) -> dict[str, bytes]:
         """On rank 0, after `finish`: more files for the run folder, named in `BLOCK_FILES`."""
         return {}

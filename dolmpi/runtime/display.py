@@ -103,6 +103,8 @@ def summary(result: Result, resumption: str | None = None) -> str:
     lines[0] += f": {result.reason}" * bool(result.reason)
     width = max(map(len, result.metrics))
     lines += [f"  {name:{width}}  {_number(name, value)}" for name, value in result.metrics.items()]
+    if result.best_step is not None:
+        lines.append(f"the modules hold the best model, that of step {result.best_step:,}")
     if result.unsaved:
         lines.append(f"NOT saved: {result.unsaved}")
     elif result.folder:

@@ -52,6 +52,8 @@ class Monitor:
             own = self.centroid.astype(block.start.dtype, copy=False)
             centroid = world.broadcast(None if has_diverged else own)
             evaluated = {} if centroid is None else block.evaluate(centroid)
+            if centroid is not None and self.spacing.is_check(self.checked_at):
+                block.consider(self.checked_at, centroid, evaluated)
         if world.rank:
             return None
         self.evaluated_names = self.evaluated_names or list(evaluated)
@@ -96,7 +98,7 @@ class Monitor:
 
     def reopen(self, step: int) -> None:
         """Take out of a restored history what is there only because the run ended at `step`."""
-        is_check = not step or self.spacing.next_check(step - 1) == step
+        is_check = self.spacing.is_check(step)
         is_recorded = self.spacing.is_recorded(step)
         self.checked_at = step if is_check else -1
         self.forget(step + is_recorded)

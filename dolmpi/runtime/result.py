@@ -53,6 +53,8 @@ class Result:
     hosted: range = field(repr=False)  # this rank's agents
     iterates: np.ndarray = field(repr=False)  # their (x, y), one row each
     folder: Path | None = None
+    sites: dict[str, np.ndarray] = field(default_factory=dict, repr=False)  # an entry an agent
+    best_step: int | None = field(default=None, repr=False)  # whose model the modules hold
     reason: str = field(default="", repr=False)  # why it stopped, and what to try
     tol: float | None = field(default=None, repr=False)
     signal: int = field(default=0, repr=False)  # the number of a stop signal that came

@@ -158,6 +158,8 @@ class Run:
             history=history,
             algorithm=self.spec.algorithm,
             hosted=block.site.hosted,
+            sites={} if status is Status.DIVERGED else block.by_site(),
+            best_step=None if status is Status.DIVERGED else block.best_step(self.steps),
             iterates=iterates,
             tol=self.spec.settings.tol,
         )

@@ -184,11 +184,18 @@ class Saver:
 
 def outcome(result: Result) -> dict[str, Any]:
     """As strict JSON can hold it: a metric that is not finite is null."""
-    metrics = {name: v if math.isfinite(v) else None for name, v in result.metrics.items()}
+    metrics = {name: _finite(value) for name, value in result.metrics.items()}
+    sites = {name: list(map(_finite, own.tolist())) for name, own in result.sites.items()}
     return {
         "status": str(result.status),
         **({"reason": result.reason} if result.reason else {}),
         "steps": result.steps,
         "seconds_per_step": result.seconds_per_step,
         "metrics": metrics,
+        **({"sites": sites} if sites else {}),
+        **({} if result.best_step is None else {"best_step": result.best_step}),
     }
+
+
+def _finite(value: float) -> float | None:
+    return value if math.isfinite(value) else None

@@ -51,6 +51,9 @@ class Spacing:
     def is_recorded(self, step: int) -> bool:
         return step % self.every(step)[0] == 0
 
+    def is_check(self, step: int) -> bool:
+        return not step or self.next_check(step - 1) == step
+
     def next_record(self, step: int) -> int:
         every, _ = self.every(step)
         return (step // every + 1) * every

@@ -17,6 +17,7 @@ from dolmpi.problems.base import Block, check_rows
 from dolmpi.problems.site import Site
 from dolmpi.torch.agent_optimizers import AgentOptimizers
 from dolmpi.torch.batches import AgentData, Stream
+from dolmpi.torch.evaluation import Evaluation
 from dolmpi.torch.loss_scaling import FIRST_EXPONENT, GROWTH_INTERVAL, scaled_backward, uses_float16
 from dolmpi.torch.model import LOSSES, Model, synchronise
 from dolmpi.torch.parameters import PLAYERS, backward
@@ -72,6 +73,7 @@ class TorchBlock(Block):
             starts = np.broadcast_to(start, (len(site.hosted), len(start)))
             x0, y0 = np.hsplit(starts, parameters.sizes[:1])
             super().__init__(problem, site, x0, y0, rows)
+            self._evaluation = Evaluation(problem, model, site, self._pooled_buffers)
         # By hosted agent and loss: the running mean, and how many batches it has seen.
         self._losses = np.zeros((len(site.hosted), 1 + bool(problem.maximiser_loss), 2))
         self.device = parameters.device
@@ -128,17 +130,23 @@ class TorchBlock(Block):
 
     def evaluate(self, centroid: np.ndarray) -> dict[str, float]:
         """Stationarity is taken on each agent's first batch: the monitor draws nothing."""
-        site, metrics = self.site, {}
         stationarity = super().evaluate(centroid)
-        losses = site.pool(self._losses[..., 0], self.weights).tolist()
-        if self._problem.metrics:
-            buffers = self._pooled_buffers(centroid)
-            if site.world.rank == 0:
-                metrics = self._model.metrics(centroid, buffers)
+        losses = self.site.pool(self._losses[..., 0], self.weights).tolist()
         own = dict(zip(LOSSES, losses, strict=False))
-        for name in metrics.keys() & {"step", "consensus", *own, *stationarity}:
-            raise InputError(f"metrics() returns {name!r}, which the history has; rename it")
-        return own | metrics | stationarity
+        return own | self._evaluation.metrics(centroid, own | stationarity) | stationarity
+
+    def consider(self, step: int, centroid: np.ndarray, metrics: dict[str, float]) -> None:
+        self._evaluation.consider(step, centroid, metrics)
+
+    def best_step(self, last: int) -> int | None:
+        if not (best := self._evaluation.best):
+            return None
+        return best.step if self._evaluation.ends_with_earlier else last
+
+    def by_site(self) -> dict[str, np.ndarray]:
+        losses = np.concatenate(self.site.world.allgather(self._losses[..., 0]))
+        own = dict(zip(LOSSES, losses.T, strict=False))
+        return {"share": self.weights} | own | self._evaluation.by_site
 
     def state(self) -> dict[str, np.ndarray]:
         positions = [
@@ -155,11 +163,15 @@ class TorchBlock(Block):
             state["optimizer_bytes"] = np.array([[len(each)] for each in packed])
             width = max(self.site.world.allgather(max(map(len, packed))))
             state["optimizers"] = np.stack([np.pad(own, (0, width - len(own))) for own in packed])
+        if self._evaluation.best:
+            state |= self._evaluation.best.state()
         return state | ({"buffers": self._packed_buffers()} if self._agents[0].buffers else {})
 
     def restore(self, state: dict[str, np.ndarray]) -> None:
         self._losses[:] = state["losses"].reshape(self._losses.shape)
         self._exponents[:] = state.get("loss_scale_exponents", FIRST_EXPONENT)
+        if self._evaluation.best:
+            self._evaluation.best.restore(state)
         for row, agent in enumerate(self._agents):
             positions = state["places"][row].reshape(2, 2).tolist()
             agent.streams = [Stream(agent.data, side, *positions[side]) for side in (0, 1)]
@@ -174,15 +186,15 @@ class TorchBlock(Block):
         if self._optimizers:
             common = zlib.crc32(self._optimizers_made.encode(), common)
         sums = [agent.data.checksums() for agent in self._agents]
+        held_out = self._evaluation.fingerprints()
         return [
-            f"{common:08x}-{plain:08x}-{share:.9g}" + (f"+{other:08x}" if other else "")
-            for (plain, other), share in zip(sums, shares, strict=True)
+            f"{common:08x}-{zlib.crc32(held.encode(), plain):08x}-{share:.9g}"
+            + (f"+{other:08x}" if other else "")
+            for (plain, other), share, held in zip(sums, shares, held_out, strict=True)
         ]
 
     def finish(self, centroid: np.ndarray) -> None:
-        buffers = self._model.buffers
-        pooled = self.site.world.broadcast(buffers.pack(self._pooled_buffers(centroid)))
-        self._model.write(centroid, buffers.unpack(pooled))
+        self._evaluation.finish(centroid, self.evaluate)
 
     def files(self) -> dict[str, bytes]:
         return state_dict_files(self._model.parameters, self._model.buffers.player_of)

@@ -80,29 +80,38 @@ class Model:
         self.buffers.write(buffers)
         recompute_weights(self.buffers.player_of)
 
-    def metrics(self, point: np.ndarray, buffers: Sequence[Tensor]) -> dict[str, float]:
-        """The user's own, with the modules at this point."""
-        assert self._problem.metrics
+    @contextmanager
+    def evaluating(self, point: np.ndarray, buffers: Sequence[Tensor]) -> Iterator[None]:
+        """Inside, the modules are at this point and in eval mode."""
         with self.preserved(), ExitStack() as modes:
             self._assign(point, buffers)
             for module in self.buffers.player_of:
                 modes.callback(setattr, module, "training", module.training)
                 module.training = False
             recompute_weights(self.buffers.player_of)
+            yield
+
+    def metrics(self, point: np.ndarray, buffers: Sequence[Tensor]) -> dict[str, float]:
+        """The user's own, with the modules at this point."""
+        assert self._problem.metrics
+        with self.evaluating(point, buffers):
             self.randomness.seed("metrics")
-            found = self._problem.metrics()
-        try:
-            with torch.no_grad():
-                if isinstance(found, Mapping):
-                    return {str(name): float(value) for name, value in found.items()}
-        except (TypeError, ValueError, RuntimeError):
-            pass
-        raise InputError("metrics() must return a dict with one number for each name")
+            return numbers_by_name(self._problem.metrics(), "metrics()")
 
     def _assign(self, point: np.ndarray, buffers: Sequence[Tensor]) -> None:
         """Copies, which torch aligns alike in every process."""
         self.parameters.assign([view.clone() for view in self.parameters.views(point)])
         self.buffers.assign(buffers)
+
+
+def numbers_by_name(found: Any, source: str) -> dict[str, float]:
+    try:
+        with torch.no_grad():
+            if isinstance(found, Mapping):
+                return {str(name): float(value) for name, value in found.items()}
+    except (TypeError, ValueError, RuntimeError):
+        pass
+    raise InputError(f"{source} must return a dict with one number for each name")
 
 
 def synchronise(parameters: Parameters, buffers: Buffers, world: World) -> np.ndarray:

@@ -23,6 +23,10 @@ class Torch(Problem):
     it runs on rank 0, while the modules hold the centroid and are in eval mode. A run's folder
     gets each player's `state_dict`, as `minimiser.safetensors` and `maximiser.safetensors`.
 
+    `validation(k)` returns agent k's held-out batches, or None, and `measure(batch)` further means
+    over such a batch, by name. The run then ends with the model of the lowest validation loss, or
+    the best by the metric that `keep_lowest` or `keep_highest` names.
+
     With no algorithm named, agents track the pooled gradient and step by Adam. `optimizer()` may
     make others for an agent: a `torch.optim` optimizer or scheduler, or a list of these.
 
@@ -42,6 +46,10 @@ class Torch(Problem):
     rows: Callable[[int], float] | None = None
     metrics: Callable[[], Mapping[str, Any]] | None = None
     optimizer: Callable[[], Any] | None = None
+    validation: Callable[[int], Iterable[Any] | None] | None = None
+    measure: Callable[[Any], Mapping[str, Any]] | None = None
+    keep_lowest: str | None = option(None, "end with the model at which this metric was lowest")
+    keep_highest: str | None = option(None, "end with the model at which this metric was highest")
     shared_batch: bool = option(False, "one batch for both players; with one loss, one pass too")
     threads: int = option(1, "torch's threads on each rank; rounding depends on it", at_least=1)
 
@@ -60,6 +68,21 @@ class Torch(Problem):
             raise InputError("an l1 or Prox set needs dolmpi's own steps, so leave optimizer out")
         if self.maximiser is None and (self.maximiser_loss or self.y_set):
             raise InputError("maximiser_loss and y_set need a maximiser")
+        if self.measure and not self.validation:
+            raise InputError("measure needs validation, which gives the batches to measure")
+        if self.keep_lowest and self.keep_highest:
+            raise InputError("give only one of keep_lowest and keep_highest")
+
+    @property
+    def ranking(self) -> tuple[str, int] | None:
+        """The metric that picks the best model, and -1 if higher is better.
+
+        Against a maximiser of the user's own, a low loss may only show that it lags.
+        """
+        if name := self.keep_lowest or self.keep_highest:
+            return name, 1 if self.keep_lowest else -1
+        is_telling = self.maximiser is None or self.has_objective
+        return ("validation_loss", 1) if self.validation and is_telling else None
 
     @property
     def is_game(self) -> bool:
@@ -98,6 +121,8 @@ _FUNCTIONS = {
     "maximiser_loss": "a batch",
     "loader": "the agent's number, such as lambda k: DataLoader(shards[k])",
     "rows": "the agent's number",
+    "validation": "the agent's number, such as lambda k: DataLoader(held_out[k])",
+    "measure": "a batch",
     "metrics": "no arguments",
     "optimizer": "no arguments, such as lambda: torch.optim.AdamW(model.parameters())",
 }

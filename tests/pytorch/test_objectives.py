@@ -11,7 +11,6 @@ from torch_cases import nn, torch
 import dolmpi as dm
 
 RANDOM = np.random.default_rng(0)
-SITES = np.repeat([0, 1, 2], [10, 20, 30])
 GROUPS = np.repeat([0, 1, 2], [16, 38, 6])  # no site has all three, and one has only one
 INPUTS = np.c_[RANDOM.normal(size=(60, 2)) + 0.5 * GROUPS[:, None], np.ones(60)]
 TARGETS = INPUTS @ [1, -1, 0] + (GROUPS == 2) * 2 + RANDOM.normal(size=60) * 0.5
@@ -29,7 +28,21 @@ def in_a_plain_loop(model, objective, loss, columns, steps):
         schedule.step()
 
 
-@pytest.fixture(params=[in_a_plain_loop])
+def on_skewed_sites(model, objective, loss, columns, steps):
+    """Three sites of unequal size, on a path."""
+    parts = [each.split([len(each) * own // 6 for own in (1, 2, 3)]) for each in columns]
+
+    def optimizer():
+        adam = torch.optim.Adam(model.parameters(), 0.05)
+        return torch.optim.lr_scheduler.CosineAnnealingLR(adam, steps)
+
+    problem = dm.Torch(
+        model, objective, loss, lambda k: [[own[k] for own in parts]], optimizer=optimizer
+    )
+    dm.solve(problem, network=dm.Network("path", agents=3), steps=steps, verbose=False)
+
+
+@pytest.fixture(params=[in_a_plain_loop, pytest.param(on_skewed_sites, marks=pytest.mark.system)])
 def fit(request):
     """The weights of a linear model, trained on `loss(outputs, *columns)`."""
 
