@@ -7,7 +7,7 @@ from pathlib import Path
 
 NAMES = [
     *("defaults", "steps", "busy", "custom", "problems", "large_models", "pytorch", "many_agents"),
-    *("games", "sweep", "tables", "start_up", "overheads", "network"),
+    *("skewed_sites", "games", "sweep", "tables", "start_up", "overheads", "network"),
 ]
 
 parser = argparse.ArgumentParser(description=__doc__)
