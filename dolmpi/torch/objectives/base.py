@@ -17,7 +17,6 @@ from dolmpi.errors import InputError
 
 Statistics = dict[str, Tensor]  # means over examples, by name
 
-GAIN = 2.0  # of a dual's response, to an error the size of the quantity itself
 TINY = 1e-12
 _RECENT_RATE = 0.2
 _LEAST_OVERALL_RATE = 1e-4  # float32 still resolves it

@@ -12,9 +12,10 @@ from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits
 
 from dolmpi.errors import InputError, unknown
-from dolmpi.torch.objectives.base import GAIN, TINY, Objective, Statistics, check_groups
+from dolmpi.torch.objectives.base import TINY, Objective, Statistics, check_groups
 
 MOST_GROUPS = 1000  # each pair has a multiplier
+_GAIN = 2.0  # a violation the size of the value is priced at so many times the loss
 _FAIRNESS_PENALTY = 1.0  # nats for a gap of 1; several times more makes the rates swing
 _PRICE_OF_UNFAIRNESS = 5.0  # in the same unit, when models are ranked: above any usual multiplier
 # The true labels within which the groups' rates must agree. None is all examples at once.
@@ -83,7 +84,7 @@ class Constraints(Objective):
 
     def _penalties(self, means: Statistics) -> Tensor:
         """In units of the loss over the value squared, so that no unit changes the run."""
-        return GAIN * means["size"] / (means["squares"].relu() + self.bounds.square()).clamp(TINY)
+        return _GAIN * means["size"] / (means["squares"].relu() + self.bounds.square()).clamp(TINY)
 
 
 class Fairness(Objective):

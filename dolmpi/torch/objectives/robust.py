@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from dolmpi.errors import InputError
-from dolmpi.torch.objectives.base import GAIN, TINY, Objective, Statistics, check_groups
+from dolmpi.torch.objectives.base import TINY, Objective, Statistics, check_groups
 
 MOST_GROUPS = 100_000
 _LEAST_WEIGHT = 1e-3  # of an equal share, so that a group that becomes the worst can come back
@@ -46,7 +46,8 @@ class WorstGroup(Objective):
         means = self._means()
         relative = means.by_group("losses") / means.recent["size"].clamp(TINY)
         prior = self.dual.detach().clamp(_LEAST_WEIGHT / len(self.dual))
-        weights = (prior.log() + GAIN * relative).softmax(0)
+        # A stronger response passes the batches' noise on to the model.
+        weights = (prior.log() + relative).softmax(0)
         sums = (members * losses[:, None]).mean(0)
         return self._with_updates(
             (weights * sums / means.shares()).sum(),
@@ -94,7 +95,7 @@ class CVaR(Objective):
         loss = threshold + excess.relu().mean() / self.fraction
         return self._with_updates(
             loss,
-            threshold + GAIN * recent["distance"] * surplus,
+            threshold + recent["distance"] * surplus,
             above=(excess > 0).to(losses).mean(),
             distance=excess.abs().mean(),
             loss=loss,
