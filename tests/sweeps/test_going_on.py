@@ -178,3 +178,29 @@ def test_ranks_that_see_different_data_are_refused(game):
     assert done.returncode == 2
     assert done.stderr.count("the ranks disagree on the data") == 1
     assert not Path("out").exists()
+
+
+def test_trials_with_the_default_steps_are_single_runs_and_survive_a_stop(game):
+    calls, fatal = [], []
+
+    def agent(k):
+        def grad_x(x, y, _):
+            calls.append(1)
+            if len(calls) in fatal:
+                os.kill(os.getpid(), signal.SIGTERM)
+            return np.sinh(x - k) + y
+
+        return dm.Local(grad_x, lambda x, y, _: x - 0.01 * y)
+
+    problem = dm.Custom(agent, x0=np.arange(3.0), y0=np.zeros(3))
+    spec = {"problem": problem, "network": {"agents": 4}, "monitor": {"evaluate_every": 10}}
+    (row,) = dm.sweep(spec, out="whole").results
+    fatal.append(len(calls) * 8 // 5)
+    with pytest.raises(SystemExit):
+        dm.sweep(spec, out="stopped")
+    assert len(list(Path("stopped/checkpoint").iterdir())) == 1
+    dm.sweep(spec, out="stopped")
+    assert_same_tables("stopped", "whole")
+    single = dm.solve(problem, network=dm.Network(agents=4), evaluate_every=10, verbose=False)
+    assert (row["status"], row["steps"], row["mu_x"]) == ("converged", single.steps, None)
+    assert row["stationarity"] == single.metrics["stationarity"]
