@@ -87,7 +87,7 @@ class Executor:
         lengths = layout.ring_lengths(recording.operations, memories, recording.points)
         shapes = {signal: self._shape(signal) for signal in lengths}
         entries = sum(length * math.prod(shapes[signal]) for signal, length in lengths.items())
-        require_memory(entries * start.itemsize, "the algorithm's vectors")
+        require_memory(entries * start.itemsize, "the algorithm's vectors", on_every_rank=True)
         agents = machine.first_agent + np.arange(len(start))
         named = {"agent": agents[:, None], "perron": machine.perron[:, None]}
         for signal, length in lengths.items():
