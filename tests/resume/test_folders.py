@@ -148,8 +148,8 @@ def harm_and_use(scratch, version, folder, name, choose, wrong):
     assert command("resume", folder) in (0, 2)
 
 
-@pytest.mark.parametrize("version", [1])
-@settings(max_examples=20)
+@pytest.mark.parametrize("version", [1, 2])
+@settings(max_examples=15)
 @given(file=st.sampled_from(FILES), wrong=st.sampled_from(WRONG), data=st.data())
 def test_json_with_a_key_missing_or_wrong(tmp_path_factory, version, file, wrong, data):
     def choose(paths):

@@ -1,6 +1,7 @@
 """Folders that earlier versions wrote still resume, predict and report.
 
-Beside each version's folders, ends.json holds what that version itself went on to find.
+Beside the folders of format 1, ends.json holds what that release itself went on to find.
+write_fixtures.py writes those of the present format.
 """
 
 import json
@@ -9,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from jobs import command, saved_step
+from jobs import checkpoints, command, saved_step
 
 import dolmpi as dm
 
@@ -73,3 +74,25 @@ def test_a_sweep_reports_and_goes_on_as_it_began(ends):
         for found, wanted in zip(results, ends["sweep"], strict=True):
             wanted = wanted | {"stationarity": pytest.approx(wanted["stationarity"], 1e-6, 1e-12)}
             assert {key: found[key] for key in wanted} == wanted
+
+
+def test_format_2_reports_predicts_and_resumes(tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(Path(__file__).parent / "version-2", tmp_path / "copy"))
+    for name in ("table", "chosen", "sweep"):
+        assert "stationarity" in dm.write_report(name).read_text()
+    dm.run("table/spec.toml", out="again", **QUIET)
+    scores = [dm.predict(name, "rows.csv")["score"] for name in ("table", "again")]
+    assert scores[0] == pytest.approx(scores[1])
+    longer = dm.run("table/spec.toml", {"steps": 90}, **QUIET)
+    assert dm.resume("table", steps=90, **QUIET).x == pytest.approx(longer.x)
+
+    with np.load(checkpoints(Path("chosen"))[-1]) as saved:
+        assert any(name.startswith("controller/") for name in saved)
+    resumed = dm.resume("chosen", **QUIET)
+    assert (resumed.status, resumed.metrics["mse"] < 1e-10) == ("converged", True)
+
+    assert command("resume", "sweep") == 0
+    found = np.genfromtxt("sweep/results.csv", delimiter=",", names=True)
+    spec = json.loads(Path("sweep/cells.json").read_text()).popitem()[1]["spec"]
+    whole = dm.sweep(spec, {"algorithm.mu_x": [0.05, 0.1]}, **QUIET).results
+    assert found["mse"] == pytest.approx([row["mse"] for row in whole], rel=1e-6, abs=1e-20)
