@@ -4,6 +4,9 @@ import json
 import subprocess
 import sys
 
+import pytest
+
+from dolmpi.supervision.environment import launched_size
 from dolmpi.supervision.launcher import find_launcher, launch_environment
 
 TIMEOUT = 200
@@ -34,6 +37,13 @@ def launch(*command, cwd=None, env=None, timeout=TIMEOUT):
 
 def dolmpi(*words, **options):
     return launch(*DOLMPI, *words, **options)
+
+
+def torch_on_at_most(ranks):
+    """For a module of tests on real ranks: torch, which is slow to load on many."""
+    if (launched_size() or 1) > ranks:
+        pytest.skip("torch is slow to load on so many ranks", allow_module_level=True)
+    return pytest.importorskip("torch")
 
 
 def outcome(done):

@@ -10,6 +10,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from launching import torch_on_at_most
 
 import dolmpi as dm
 from dolmpi.comm.world import World
@@ -19,14 +20,12 @@ from dolmpi.problems.site import Site
 from dolmpi.runtime.assembly import build_communicator, build_program
 from dolmpi.runtime.recorder import Recorder
 
-torch = pytest.importorskip("torch")
+torch = torch_on_at_most(2)
 WIDTH = 64 * 65  # of the model below, which needs no padding
 
 
 @pytest.fixture(autouse=True)
-def few_ranks(world, monkeypatch):
-    if world.size > 2:
-        pytest.skip("two ranks show as much")
+def executor_for_devices(monkeypatch):
     monkeypatch.setenv("DOLMPI_EXECUTOR", "torch")
 
 

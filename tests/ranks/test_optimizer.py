@@ -5,10 +5,11 @@ import copy
 import numpy as np
 import pytest
 import reference
+from launching import torch_on_at_most
 
 import dolmpi as dm
 
-torch = pytest.importorskip("torch")
+torch = torch_on_at_most(4)
 nn = torch.nn
 
 
@@ -109,12 +110,11 @@ def test_on_a_complete_network_the_usual_tools_give_the_pooled_run(world):
 
 
 def test_adam_reaches_the_pooled_solution_from_skewed_sites(world):
+    torch.manual_seed(0)
     model, data = nn.Linear(2, 1).double(), site(world.rank)
     adam = torch.optim.Adam(model.parameters(), 0.02)
     optimizer = dm.Optimizer(adam, network=network_and_matrix(world.size)[0], rows=len(data[0]))
-    for _ in range(6):
-        train(optimizer, model, data, 60)
-        adam.param_groups[0]["lr"] *= 0.7
+    train(optimizer, model, data, 400)
     optimizer.close()
     inputs, targets = pooled(world.size)
     exact = np.linalg.lstsq(np.c_[inputs, np.ones(len(inputs))], targets[:, 0], rcond=None)[0]
