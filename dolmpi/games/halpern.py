@@ -85,7 +85,7 @@ class Halpern:
         if not (
             residual <= 0.2 * self.first_residual
             or previous < residual <= 0.8 * self.first_residual
-            or 2 * self.age >= self.steps
+            or self.age >= 0.6 * self.steps
         ):
             return False
         dx, dy = self._parts(self.latest - self.anchor)[:2]

@@ -14,6 +14,7 @@ from dolmpi.games.working_set import Search, widened
 # Games go straight to an exact solve within these limits: on the shorter side, and on the entries.
 PIVOTED, DIRECT = [(200, 40_000), (40, 10_000_000)], (200, 100_000)
 MOST_SUBGAME_ENTRIES = 50_000_000
+MARGIN = 1 / 6  # of a subgame, beyond the strategies in use
 FIRST_STEPS, DEFAULT_STEPS = 100, 100_000
 
 
@@ -72,7 +73,7 @@ class _Subgame:
         self, best: Certificate, x: np.ndarray, y: np.ndarray, gains: np.ndarray, losses: np.ndarray
     ) -> None:
         self.best, self.x, self.y = best, x, y
-        self.rows, self.columns = widened(x > 0, gains), widened(y > 0, -losses)
+        self.rows, self.columns = widened(x > 0, gains, MARGIN), widened(y > 0, -losses, MARGIN)
 
     @property
     def cost(self) -> float:
@@ -92,6 +93,6 @@ class _Subgame:
         gains, losses = best.payoffs @ y, x @ best.payoffs
         better_rows = np.count_nonzero(gains > gains[rows].max() + best.rounding)
         better_columns = np.count_nonzero(losses < losses[columns].min() - best.rounding)
-        self.rows = widened(rows, gains, int(better_rows))
-        self.columns = widened(columns, -losses, int(better_columns))
+        self.rows = widened(rows, gains, MARGIN, int(better_rows))
+        self.columns = widened(columns, -losses, MARGIN, int(better_columns))
         return bool(best.gap > tol and better_rows + better_columns)

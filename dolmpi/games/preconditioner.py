@@ -71,9 +71,8 @@ def times(matrix: Matrix, vector: np.ndarray) -> np.ndarray:
 def _normalised(best: Certificate, dtype: type) -> Matrix:
     payoffs, unit = best.payoffs, best.pure_gap
     if not isinstance(payoffs, np.ndarray):  # single precision does not speed up sparse products
-        matrix = payoffs.copy()
-        matrix.data = (payoffs.data / unit).clip(-LARGEST_ENTRY, LARGEST_ENTRY)
-        return matrix
+        entries = payoffs.data / unit
+        return _with_entries(payoffs, entries.clip(-LARGEST_ENTRY, LARGEST_ENTRY, out=entries))
     m, n = payoffs.shape
     centre = np.median(payoffs[:: 1 + m // 32, :: 1 + n // 128])
     centre = np.clip(centre, best.value - unit, best.value + unit)
@@ -84,9 +83,14 @@ def _normalised(best: Certificate, dtype: type) -> Matrix:
     return matrix
 
 
+def _with_entries(matrix: Matrix, entries: np.ndarray) -> Matrix:
+    """A sparse matrix that shares this one's indices."""
+    return type(matrix)((entries, matrix.indices, matrix.indptr), shape=matrix.shape)
+
+
 def _equilibrate(matrix: Matrix) -> tuple[list[np.ndarray], float]:
     """Ruiz's scales for the rows and the columns, and the scaled entries' sum of squares."""
-    squares = matrix**2
+    squares = matrix**2 if isinstance(matrix, np.ndarray) else _with_entries(matrix, matrix.data**2)
     transposed = squares.T
     weights = [np.ones(side) for side in matrix.shape]  # the squared scales
     for rounds_left in reversed(range(8)):
@@ -105,7 +109,8 @@ def _equilibrate(matrix: Matrix) -> tuple[list[np.ndarray], float]:
 
 def _scale(matrix: Matrix, rows: np.ndarray, columns: np.ndarray) -> None:
     if not isinstance(matrix, np.ndarray):
-        matrix.data *= rows.repeat(np.diff(matrix.indptr)) * columns[matrix.indices]
+        matrix.data *= rows.repeat(np.diff(matrix.indptr))
+        matrix.data *= columns.take(matrix.indices)
     elif np.ptp(rows) or np.ptp(columns):
         matrix *= rows.astype(matrix.dtype)[:, None]
         matrix *= columns.astype(matrix.dtype)

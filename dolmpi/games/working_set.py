@@ -10,7 +10,7 @@ from dolmpi.games.halpern import Halpern
 from dolmpi.games.preconditioner import Preconditioned, times
 from dolmpi.games.simplex import Simplex
 
-STEP_SIZE = 1.2  # over the norm, which is smaller on the support. `Halpern` cuts it if need be
+STEP_SIZE = 1.25  # over the norm, which is smaller on the support. `Halpern` cuts it if need be
 FIRST_SHRINK = 16  # steps before any strategy is left out
 
 
@@ -78,7 +78,8 @@ class Search:
         if self.steps < FIRST_SHRINK or len(self.game.rows.stiff):
             return
         x, y, gains, losses = self.strategies()
-        rows, columns = widened(x > 0, gains), widened(y > 0, -losses)
+        margin = 0.8 / self.steps**0.5  # the support settles
+        rows, columns = widened(x > 0, gains, margin), widened(y > 0, -losses, margin)
         is_much_smaller = rows.sum() * columns.sum() < 0.85 * self.rows.sum() * self.columns.sum()
         if gains.max() > gains[self.rows].max() or losses.min() < losses[self.columns].min():
             self._select(rows | self.rows, columns | self.columns, x, y)
@@ -101,10 +102,10 @@ class Search:
         self.iteration.start(matrix, first, second, x, y)
 
 
-def widened(chosen: np.ndarray, merit: np.ndarray, wanted: int = 0) -> np.ndarray:
-    """`chosen` and the best of the rest: a margin, and `wanted` more, up to as many again."""
+def widened(chosen: np.ndarray, merit: np.ndarray, margin: float, wanted: int = 0) -> np.ndarray:
+    """`chosen` and the best of the rest: a share `margin` more, and `wanted`, up to as many again."""
     count = int(chosen.sum())
-    extra = 20 + count // 6 + min(wanted, count)
+    extra = 20 + int(margin * count) + min(wanted, count)
     if count + extra > 0.85 * len(chosen):  # too little is saved to risk another round
         return np.ones_like(chosen)
     wider = chosen.copy()
