@@ -61,11 +61,18 @@ def _equalise(core: np.ndarray, strategy: np.ndarray) -> np.ndarray:
     system = np.vstack([core - reference, np.ones(len(strategy))])
     target = np.zeros(len(system))
     target[-1] = 1.0
-    scaled = system * np.sqrt(strategy)
+    roots = np.sqrt(strategy)
+    scaled = system * roots
     ridge = 1e-13 * np.einsum("ij,ij->i", scaled, scaled) + 1e-100  # rows may be dependent
-    factor, weights = Cholesky(scaled, ridge), strategy
+    is_tall = len(system) > 2 * len(strategy)  # the same move, from the smaller of two systems
+    if is_tall:
+        factor = Cholesky(scaled.T / np.sqrt(ridge), np.ones(len(strategy)))
+    else:
+        factor = Cholesky(scaled, ridge)
     for _ in range(4):
-        strategy = strategy + weights * (factor.solve(target - system @ strategy) @ system)
+        error = target - system @ strategy
+        move = factor.solve(error / ridge @ scaled) if is_tall else factor.solve(error) @ scaled
+        strategy = strategy + roots * move
     return np.maximum(strategy, 0.0)
 
 

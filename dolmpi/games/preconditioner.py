@@ -14,7 +14,7 @@ from dolmpi.games.certificate import Certificate, Matrix
 SKETCH = 40  # singular directions examined
 DOMINANT = 3  # times the smallest of those
 FIRST_FLOOR, LAST_FLOOR = 1e-4, 1e-9  # under the norm, relative to the largest singular value
-LARGEST_ENTRY, LARGEST_SCALE = 1e12, 1e6
+DENSE_RANGE, SPARSE_RANGE = 1e12, 1e50  # of entries and squared scales, whose squares must fit
 
 
 class Player(NamedTuple):
@@ -39,7 +39,8 @@ class Preconditioned:
         if values[0] ** 2 * (min(matrix.shape) / DOMINANT**2 + SKETCH) > squared_sum:
             if isinstance(matrix, np.ndarray):  # the lengths are those of the dominant part
                 scales = [np.ones_like(scale) for scale in scales]
-            left, right = self._deflate(*_sketch(matrix, scales, SKETCH, rounds=2))
+            width = min(SKETCH, *matrix.shape)
+            left, right = self._deflate(*_sketch(matrix, scales, width, rounds=2))
         self.rows, self.columns = Player(scales[0], left.T), Player(scales[1], right.T)
         _scale(matrix, *scales)
 
@@ -54,6 +55,7 @@ class Preconditioned:
 
     def _deflate(self, values: np.ndarray, left: np.ndarray, right: np.ndarray) -> list[np.ndarray]:
         """Each player's stiff directions, which bring the dominant values down to the rest."""
+        values = np.pad(values, (0, SKETCH - len(values)))
         self.largest, self.bulk = values[0], values[-6]
         self.floor = floor = self._floor()
         rank = int((values > 1.5 * floor).sum()) if values[0] > DOMINANT * floor else 0
@@ -72,14 +74,14 @@ def _normalised(best: Certificate, dtype: type) -> Matrix:
     payoffs, unit = best.payoffs, best.pure_gap
     if not isinstance(payoffs, np.ndarray):  # single precision does not speed up sparse products
         entries = payoffs.data / unit
-        return _with_entries(payoffs, entries.clip(-LARGEST_ENTRY, LARGEST_ENTRY, out=entries))
+        return _with_entries(payoffs, entries.clip(-SPARSE_RANGE, SPARSE_RANGE, out=entries))
     m, n = payoffs.shape
     centre = np.median(payoffs[:: 1 + m // 32, :: 1 + n // 128])
     centre = np.clip(centre, best.value - unit, best.value + unit)
-    matrix = np.empty_like(payoffs, dtype)
+    matrix: np.ndarray = np.empty_like(payoffs, dtype)
     for start in range(0, m, 64):  # in blocks, to need no second copy
         block = (payoffs[start : start + 64] - centre) / unit
-        matrix[start : start + 64] = block.clip(-LARGEST_ENTRY, LARGEST_ENTRY)
+        matrix[start : start + 64] = block.clip(-DENSE_RANGE, DENSE_RANGE)
     return matrix
 
 
@@ -90,7 +92,10 @@ def _with_entries(matrix: Matrix, entries: np.ndarray) -> Matrix:
 
 def _equilibrate(matrix: Matrix) -> tuple[list[np.ndarray], float]:
     """Ruiz's scales for the rows and the columns, and the scaled entries' sum of squares."""
-    squares = matrix**2 if isinstance(matrix, np.ndarray) else _with_entries(matrix, matrix.data**2)
+    if isinstance(matrix, np.ndarray):
+        squares, least = matrix**2, 1 / DENSE_RANGE
+    else:
+        squares, least = _with_entries(matrix, matrix.data**2), 1 / SPARSE_RANGE
     transposed = squares.T
     weights = [np.ones(side) for side in matrix.shape]  # the squared scales
     for rounds_left in reversed(range(8)):
@@ -100,8 +105,7 @@ def _equilibrate(matrix: Matrix) -> tuple[list[np.ndarray], float]:
             break
         for weight, ratio in zip(weights, ratios, strict=True):
             weight /= np.sqrt(ratio)
-            weight /= weight.min()
-            np.minimum(weight, LARGEST_SCALE**2, out=weight)
+            np.maximum(weight / weight.max(), least, out=weight)
     means = [weight.mean() for weight in weights]
     scales = [np.sqrt(weight / mean) for weight, mean in zip(weights, means, strict=True)]
     return scales, float(sums[0].sum() / means[0] / means[1])

@@ -53,7 +53,10 @@ class Simplex:
             slope = (start - x) @ self.basis
             slope[0] += missing
             slope[1:] += multipliers[1:]
-            move = np.linalg.solve(self.hessian, slope)
+            try:
+                move = np.linalg.solve(self.hessian, slope)
+            except np.linalg.LinAlgError:  # its updates have cancelled, across very unequal scales
+                break
             trial = moved(multipliers - move)
             if not np.count_nonzero((trial[2] > 0) != support) or slope @ move < 1e-20:
                 self.multipliers, self.shift, x = trial

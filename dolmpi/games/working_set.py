@@ -103,7 +103,7 @@ class Search:
 
 
 def widened(chosen: np.ndarray, merit: np.ndarray, margin: float, wanted: int = 0) -> np.ndarray:
-    """`chosen` and the best of the rest: a share `margin` more, and `wanted`, up to as many again."""
+    """`chosen` and the best of the rest: a share `margin`, and `wanted`, up to as many again."""
     count = int(chosen.sum())
     extra = 20 + int(margin * count) + min(wanted, count)
     if count + extra > 0.85 * len(chosen):  # too little is saved to risk another round
