@@ -6,8 +6,8 @@ import sys
 from pathlib import Path
 
 NAMES = [
-    *("defaults", "steps", "busy", "custom", "problems", "large_models", "pytorch", "many_agents"),
-    *("games", "sweep", "tables", "start_up", "overheads", "network"),
+    *("defaults", "noise", "steps", "busy", "custom", "problems", "large_models", "pytorch"),
+    *("many_agents", "games", "sweep", "tables", "start_up", "overheads", "network"),
 ]
 
 parser = argparse.ArgumentParser(description=__doc__)

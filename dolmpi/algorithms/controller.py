@@ -34,6 +34,7 @@ class Controls:
     steps: int  # the most that the run takes; a resume may change this and `tol`
     tol: float | None
     is_fixed: bool  # the user asked for these steps and no accuracy: only divergence ends the run
+    is_open: bool  # the user gave no `steps`, so those above are the budget
     may_give_up: bool  # whether slow progress may end it
 
     def gradients(self, points: np.ndarray, sampling: int = EXACT, key: int = 0) -> np.ndarray:

@@ -6,6 +6,7 @@ from dolmpi.algorithms.adaptive.step import steered_step
 from dolmpi.algorithms.base import Algorithm
 from dolmpi.algorithms.controller import Controller, Controls
 from dolmpi.algorithms.descent_ascent import require_entropic
+from dolmpi.algorithms.sampled.step import sampled_step
 from dolmpi.engine.step import Step
 from dolmpi.engine.vector import Vector
 from dolmpi.network import Network
@@ -50,13 +51,14 @@ class DOL(SingleCallOptimistic):
     def controller(self, controls: Controls) -> Controller:
         if self.mu_x is None:
             from dolmpi.algorithms.adaptive.solver import Solver
+            from dolmpi.algorithms.sampled.solver import SampledSolver
 
-            return Solver(controls)
+            return SampledSolver(controls) if controls.block.noisy else Solver(controls)
         return super().controller(controls)
 
     def step(self, s: Step, z: Vector) -> Vector:
         if self.schedule == "adaptive" and self.mu_x is None:
-            return steered_step(s, z)
+            return sampled_step(s, z) if s.noisy else steered_step(s, z)
         if not s.noisy or self.storm is not None:
             return super().step(s, z)
         return self.descend(s, z, s.field((2, z), (-1, s.previous("previous", z))))

@@ -48,6 +48,7 @@ class CustomBlock(Block):
         by_name = {segment.name: segment for segment in self.segments}
         self._arguments = [by_name[name] for name in variables]
         self.noisy = any("sample" in own for own in functions)
+        self.has_expectation = not self.noisy
         self.joint = not all("grad_x" in own for own in functions)
         self._device = None
         if any("objective" in own for own in functions):

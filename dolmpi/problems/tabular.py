@@ -52,7 +52,7 @@ class TabularBlock(Block):
         super().__init__(problem, site, x0, y0, dataset.counts, sets)
         self.dataset, self.notes = dataset, dataset.notes
         self.batch = 0 if problem.batch == "all" else problem.batch  # as kernels take it
-        self.noisy = self.batch > 0
+        self.noisy, self.is_endless = self.batch > 0, False
         self.basis = Basis(np.eye(0), np.ones(dataset.train.features.width))
         self.evaluation_cost = self.cost_of(passes=2)
 

@@ -45,7 +45,7 @@ class Monitor:
         if world.rank == 0:
             records, has_diverged = self._until_divergence(records)
             self.locate(records)
-            with np.errstate(all="ignore" if has_diverged else None):
+            with np.errstate(all="ignore" if has_diverged or self._is_steered else None):
                 rows = block.track(records.centroids, records.averages)
         evaluated: dict[str, float] = {}
         if is_check and block.evaluation_cost:

@@ -104,7 +104,7 @@ def _record(
     every: np.ndarray,
 ) -> None:
     step, slot = clock[0], buffer.filled[0]
-    if step % every[0]:
+    if step % every[0] or slot == len(buffer.facts):
         return
     for row in range(len(points)):
         kept = buffer.points[row, slot]

@@ -61,8 +61,8 @@ class Run:
         self.monitor = Monitor(block, spec)
         self.recorder = Recorder(block, clock, costs)
         self.program = build_program(spec, block, self.communicator, self.recorder, clock, executor)
-        limits = settings.most_steps, settings.tol, settings.is_fixed, settings.may_give_up
-        controls = Controls(block, network, self.program, costs, *limits)
+        limits = settings.most_steps, settings.tol, settings.is_fixed, settings.steps is None
+        controls = Controls(block, network, self.program, costs, *limits, settings.may_give_up)
         self.controller = spec.algorithm.controller(controls)
         self.status: Status | None = None
         self.reason = ""  # for the status

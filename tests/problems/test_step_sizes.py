@@ -148,6 +148,6 @@ def test_a_correction_is_chosen_only_if_the_user_names_neither(keys):
 
 def test_decay_towards_a_tolerance_is_not_timed_by_the_bound_on_steps():
     block = build(game(6, 0, noise=1)[0], agents=6)
-    chosen = complete(dm.DOL(), block, NETWORKS["ring"], steps=10**9, tol=1e-3)
+    chosen = complete(dm.Extragradient(), block, NETWORKS["ring"], steps=10**9, tol=1e-3)
     sizes = chosen.step_sizes(0, 10**5, 1.0)[:, 0] / chosen.mu_x
     assert 0.005 < sizes[-1] < 0.05

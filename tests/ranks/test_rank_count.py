@@ -48,6 +48,11 @@ def test_the_default_solver(same_alone, seed):
     assert same_alone(case.problem(), None, case.network, steps=None).status == "converged"
 
 
+def test_the_default_solver_for_samples(same_alone):
+    game, network = dm.Bilinear(var_a=1), dm.Network("directed-ring", agents=6, link_failure=0.1)
+    assert same_alone(game, None, network, steps=None).status == "converged"
+
+
 def test_a_matrix_game_stops_at_the_same_step(same_alone):
     game = dm.MatrixGame(np.random.default_rng(0).standard_normal((5, 3, 3)))
     result = same_alone(game, dm.OMWU(tracking=True), directed_matrix(), steps=50_000, tol=0.1)

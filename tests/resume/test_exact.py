@@ -83,8 +83,9 @@ def test_extending_leaves_no_trace_of_earlier_ends(ends, every, tmp_path_factory
 
 
 def test_an_extension_keeps_the_chosen_steps_and_horizon(tmp_path):
-    first = dm.solve(dm.Bilinear(), None, directed_matrix(), steps=50, out=tmp_path, **QUIET)
-    longer = dm.resume(tmp_path, dm.Bilinear(), dm.DOL(), steps=80, **QUIET)
+    parts = dm.Bilinear(), dm.Extragradient()
+    first = dm.solve(*parts, directed_matrix(), steps=50, out=tmp_path, **QUIET)
+    longer = dm.resume(tmp_path, *parts, steps=80, **QUIET)
     assert longer.algorithm == first.algorithm and first.algorithm.horizon == 50
     assert tomllib.loads((tmp_path / "spec.toml").read_text())["steps"] == 80
     whole = dm.solve(dm.Bilinear(), first.algorithm, directed_matrix(), steps=80, **QUIET)
@@ -129,7 +130,7 @@ def test_checkpoints_go_by_time_and_two_are_kept(tmp_path):
 
 def test_a_checkpoint_is_plain_arrays_by_agent(tmp_path, monkeypatch):
     monkeypatch.setattr(checkpoint, "_CHUNK_BYTES", 100)
-    result = dm.solve(dm.Bilinear(), None, directed_matrix(), steps=5, out=tmp_path, **QUIET)
+    result = dm.solve(dm.Bilinear(), dm.DOL(0.1), directed_matrix(), steps=5, out=tmp_path, **QUIET)
     with np.load(checkpoints(tmp_path)[-1], allow_pickle=False) as saved:
         np.testing.assert_array_equal(saved["algorithm/z"], result.iterates)
     np.testing.assert_array_equal(dm.resume(tmp_path, **QUIET).iterates, result.iterates)

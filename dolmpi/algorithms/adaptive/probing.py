@@ -3,7 +3,6 @@
 import numpy as np
 
 from dolmpi.algorithms.adaptive.space import Space
-from dolmpi.engine.machine import EXACT, FRESH, REPEATED
 from dolmpi.engine.norms import squared_norms
 
 _REACH = 0.25  # a probe goes as far as changes the field by about this share
@@ -12,11 +11,9 @@ _REACH = 0.25  # a probe goes as far as changes the field by about this share
 class Probe:
     """Power iteration on each agent's field around its own iterate."""
 
-    def __init__(self, space: Space, z: np.ndarray, sampling: int = EXACT, key: int = 0) -> None:
-        """With `sampling` FRESH, all gradients are taken on one sample."""
+    def __init__(self, space: Space, z: np.ndarray) -> None:
         self._space, self._z = space, z
-        self._again = REPEATED if sampling == FRESH else sampling, key
-        self.fields = space.fields(z, sampling, key)
+        self.fields = space.fields(z)
         self.aim(-self.fields)
 
     def aim(self, heading: np.ndarray) -> None:
@@ -34,7 +31,7 @@ class Probe:
         changes = {}
         for moved in np.flatnonzero(space.sizes).tolist():
             there, lengths[:, moved] = self._moved(moved, radii[moved])
-            changes[moved] = space.fields(there, *self._again) - self.fields
+            changes[moved] = space.change(self._z, self.fields, there)
             divisors = np.where(lengths[:, moved] > 0, lengths[:, moved], np.inf)
             constants[:, :, moved] = np.sqrt(space.squares(changes[moved])) / divisors[:, None]
         for felt, part in enumerate(space.columns):

@@ -78,8 +78,15 @@ class Space:
     def iterates(self, points: np.ndarray) -> np.ndarray:
         return self._on_entropic(np.log, points.astype(float))
 
-    def fields(self, rows: np.ndarray, sampling: int = EXACT, key: int = 0) -> np.ndarray:
+    def fields(self, rows: np.ndarray) -> np.ndarray:
         """Each agent's field as a step has it, billed as a gradient call each."""
+        return self._fields(rows, EXACT, 0)
+
+    def change(self, rows: np.ndarray, fields: np.ndarray, there: np.ndarray) -> np.ndarray:
+        """Of the `fields` at `rows`, on the way to `there`."""
+        return self.fields(there) - fields
+
+    def _fields(self, rows: np.ndarray, sampling: int, key: int) -> np.ndarray:
         gradients = self._controls.gradients(self.points(rows), sampling, key)
         return gradients * self._gains * self._signs
 

@@ -1,0 +1,1 @@
+"""The default solver for sampled gradients: tracking DOL, averaged, with ever less noise."""
