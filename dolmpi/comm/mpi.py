@@ -1,5 +1,7 @@
 """A world of several MPI ranks."""
 
+import atexit
+import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import NoReturn, TypeVar
@@ -19,12 +21,27 @@ class SharedInputError(InputError):
     """Bad input that every rank knows of, and is raising."""
 
 
+def before_finalize(callback: Callable[[], None]) -> None:
+    """Call it while MPI still works: as the script ends, or finalizes MPI itself."""
+    # MPI_Finalize begins by deleting this attribute, but at exit that is too late to run Python.
+    key, process = MPI.Comm.Create_keyval(delete_fn=lambda *_: callback()), os.getpid()
+    MPI.COMM_SELF.Set_attr(key, None)
+
+    @atexit.register
+    def delete_in_time() -> None:
+        if os.getpid() == process and not MPI.Is_finalized():
+            MPI.COMM_SELF.Delete_attr(key)
+
+
 class MpiWorld(World):
     def __init__(self, comm: MPI.Intracomm, end_job: Callable[[BaseException], NoReturn]) -> None:
         self._end_job = end_job
         self.comm, self.rank, self.size = comm, comm.rank, comm.size
         self._objects = pkl5.Intracomm(comm)  # has no 2 GB limit and copies no arrays
         self._agreeing = False
+
+    def at_exit(self, callback: Callable[[], None]) -> None:
+        before_finalize(callback)
 
     def allgather(self, value: T) -> list[T]:
         self._agree()

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, TypeVar
 
@@ -15,6 +15,9 @@ T = TypeVar("T")
 class World:
     rank = 0
     size = 1
+
+    def at_exit(self, callback: Callable[[], None]) -> None:
+        """Call it as this rank's script ends, if other ranks may still need it."""
 
     def allgather(self, value: T) -> list[T]:
         """Every rank's value, in rank order. For set-up and monitoring: it pickles."""

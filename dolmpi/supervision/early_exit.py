@@ -4,14 +4,13 @@ That rank would wait in MPI_Finalize, and they for it, for ever. So every rank e
 as it joins a run on the whole world, and once more as it ends.
 """
 
-import atexit
-import os
 import sys
 from functools import cache
 
 import numpy as np
 from mpi4py import MPI
 
+from dolmpi.comm.mpi import before_finalize
 from dolmpi.comm.waiting import wait_sleeping
 from dolmpi.errors import InputError
 from dolmpi.supervision.failure import end_job
@@ -25,19 +24,11 @@ def check_no_rank_has_exited() -> None:
 
 @cache
 def _exit_comm() -> MPI.Intracomm | None:
-    comm, process = MPI.COMM_WORLD.Dup(), os.getpid()
+    comm = MPI.COMM_WORLD.Dup()
     # `python -m mpi4py` aborts the job at the very end of a failed script: nothing may wait before.
     if any(comm.allgather("mpi4py.run" in sys.modules)):
         return None
-    # MPI_Finalize begins by deleting this attribute, but at exit that is too late to run Python.
-    key = MPI.Comm.Create_keyval(delete_fn=lambda *_: _leave(comm))
-    MPI.COMM_SELF.Set_attr(key, None)
-
-    @atexit.register
-    def delete_in_time() -> None:
-        if os.getpid() == process and not MPI.Is_finalized():
-            MPI.COMM_SELF.Delete_attr(key)
-
+    before_finalize(lambda: _leave(comm))
     return comm
 
 

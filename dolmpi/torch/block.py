@@ -120,11 +120,13 @@ class TorchBlock(Block):
         fields = [parameters.targets(row, self._players) for row in directions]
 
         def step() -> None:
-            with parameters.preserved():
-                for optimizers, views, own in zip(self._optimizers, points, fields, strict=True):
-                    parameters.assign(views)
-                    optimizers.step(own, step_sizes())
-                    parameters.collect(views)
+            with self._model.preserved():
+                for row, agent in enumerate(self._agents):
+                    position = agent.streams[0].epoch, agent.streams[0].drawn
+                    self._model.randomness.seed(agent.number, "optimizer", *position)
+                    parameters.assign(points[row])
+                    self._optimizers[row].step(fields[row], step_sizes())
+                    parameters.collect(points[row])
 
         return [step]
 

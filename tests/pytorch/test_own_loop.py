@@ -12,6 +12,7 @@ import dolmpi as dm
 
 START = """
 import torch
+from mpi4py import MPI
 from mpi4py.MPI import COMM_WORLD as world
 import dolmpi as dm
 
@@ -39,6 +40,8 @@ def test_a_rank_that_ends_early_hangs_nobody_and_still_gives_its_part(tmp_path):
     if world.rank == 0:
         with second.centroid():
             print("steps", int(first.state[model[0].bias]["step"]))
+    else:
+        MPI.Finalize()
     """
     done = script(text, tmp_path)
     assert (done.returncode, done.stdout) == (0, "steps 3\n"), done.stderr

@@ -1,10 +1,20 @@
 """These tests run on real ranks, under pytest-mpi. tests/test_ranks.py launches them."""
 
+import atexit
+import sys
+
 import pytest
 
 
 def pytest_ignore_collect(config):
     return None if config.getoption("--with-mpi") else True
+
+
+def pytest_sessionfinish(session, exitstatus):
+    """A rank that has failed ends the job, before `dm.Optimizer` can wait for the others."""
+    if exitstatus and session.config.getoption("--with-mpi"):
+        atexit.register(sys.modules["mpi4py.MPI"].COMM_WORLD.Abort, 1)
+        atexit.register(sys.stdout.flush)
 
 
 @pytest.fixture

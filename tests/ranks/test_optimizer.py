@@ -189,3 +189,19 @@ def test_the_centroid_has_the_pooled_statistics(world):
         torch.testing.assert_close(model[0].running_mean, pooled(world.size)[0].mean(0))
     torch.testing.assert_close(model[0].running_mean, data[0].mean(0))
     assert model[0].num_batches_tracked == 1
+
+
+@pytest.mark.parametrize("faults", [{}, {"sleep": 0.3, "link_failure": 0.2}])
+def test_solves_default_does_not_depend_on_the_ranks(world, alone, common_path, faults):
+    """It stops on these ranks, and goes on in one process."""
+    from torch_cases import contents, gan
+
+    network, whole, resumed = dm.Network("ring", agents=5, **faults), gan(), gan()
+    options = {"network": network, "verbose": False}
+    dm.solve(whole, steps=6, comm=alone, **options)
+    with dm.start(gan(), network=network, steps=6) as run:
+        algorithm = run.spec.algorithm
+    dm.solve(gan(), algorithm, steps=3, out=common_path / "run", **options)
+    if world.rank == 0:
+        dm.resume(common_path / "run", resumed, steps=6, comm=alone, verbose=False)
+        np.testing.assert_array_equal(contents(resumed), contents(whole))

@@ -6,8 +6,6 @@ message that is never sent. All of a process's optimizers share one rendezvous, 
 at any of them.
 """
 
-import atexit
-import os
 import weakref
 from collections.abc import Sequence
 from contextlib import ExitStack
@@ -54,12 +52,12 @@ class Rendezvous:
         return cls._open[id(comm)]
 
     def __init__(self, comm: Any) -> None:
-        self._comm, self._process, self._connection = comm, os.getpid(), ExitStack()
+        self._comm, self._connection = comm, ExitStack()
         self.world = self._connection.enter_context(join(comm))
         self._connection.enter_context(self.world.or_abort())
         self._members: dict[int, tuple[Member, weakref.ref]] = {}
         self._numbers, self._has_warned = count(), False
-        atexit.register(self.leave)
+        self.world.at_exit(self._leave)
 
     def add(self, member: Member, owner: object) -> int:
         """Collective: the member's number. Those whose owners are gone on all ranks are closed."""
@@ -96,11 +94,8 @@ class Rendezvous:
                     f"{' on another optimizer' * (wish[0] == purpose)}; every rank must do the same"
                 )
 
-    def leave(self) -> None:
+    def _leave(self) -> None:
         """As the script ends. Until all have, this rank still gives its part of a centroid."""
-        if os.getpid() != self._process:
-            return
-        atexit.unregister(self.leave)
         while wishes := set(self._wait(_ENDED)) - {_ENDED}:
             if len(wishes) == 1 and (wish := wishes.pop())[0] == "calls centroid":
                 self._members[wish[1]][0].pooled()
