@@ -106,6 +106,8 @@ def _record(
     step, slot = clock[0], buffer.filled[0]
     if step % every[0] or slot == len(buffer.facts):
         return
+    if slot == len(buffer.facts):
+        raise RuntimeError("a stretch has more records than the buffer holds")
     for row in range(len(points)):
         kept = buffer.points[row, slot]
         for at in range(kept.shape[1]):
