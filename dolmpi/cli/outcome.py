@@ -33,7 +33,12 @@ def _print_outcome(result: "Result", as_json: bool, ranks: int) -> None:
     from dolmpi.runtime.display import summary
     from dolmpi.runtime.saver import outcome
 
-    text = summary(result, resume_command(result.folder, ranks) if result.folder else None)
+    command = result.folder and resume_command(result.folder, ranks)
+
+    def resumption(steps: int | None) -> str:
+        return f"{command} --steps {steps}" if steps else f"{command}"
+
+    text = summary(result, resumption if command else None)
     print(text, file=sys.stderr if as_json else sys.stdout, flush=True)
     if as_json:
         print(json.dumps(outcome(result) | {"folder": str(result.folder)}), flush=True)

@@ -12,7 +12,7 @@ from dolmpi.comm.world import World
 
 T = TypeVar("T")
 
-SLAB_ENTRIES = 1 << 20  # over all agents
+CHUNK_ENTRIES = 1 << 20  # over all agents
 
 
 @dataclass(frozen=True)
@@ -43,15 +43,15 @@ class Site:
     def reduce(
         self, hosted_rows: np.ndarray, reducer: Callable[[np.ndarray], T]
     ) -> Iterator[tuple[slice, T]]:
-        """Collective: on rank 0, `reducer(all agents' rows)` for each slab of last-axis columns.
+        """Collective: on rank 0, `reducer(all agents' rows)` for each chunk of last-axis columns.
 
-        Ranks share out the slabs, so none has to receive everything, and agents stay in order.
+        Ranks share out the chunks, so none has to receive everything, and agents stay in order.
         """
         world, width = self.world, hosted_rows.shape[-1]
-        step = max(SLAB_ENTRIES * width // (self.agents * hosted_rows[0].size), 1)
-        slabs = [slice(first, first + step) for first in range(0, width, step)]
-        for dealt in (slabs[at : at + world.size] for at in range(0, len(slabs), world.size)):
-            rows = world.gather_rows(self.agents, *(hosted_rows[..., slab] for slab in dealt))
+        step = max(CHUNK_ENTRIES * width // (self.agents * hosted_rows[0].size), 1)
+        chunks = [slice(first, first + step) for first in range(0, width, step)]
+        for dealt in (chunks[at : at + world.size] for at in range(0, len(chunks), world.size)):
+            rows = world.gather_rows(self.agents, *(hosted_rows[..., chunk] for chunk in dealt))
             own = [] if rows is None else [reducer(np.ascontiguousarray(rows))]
             found = chain(*world.gather(own)) if len(dealt) > 1 else own
             yield from zip(dealt, found, strict=False)

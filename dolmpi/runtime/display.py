@@ -4,6 +4,7 @@ import math
 import os
 import sys
 import time
+from collections.abc import Callable
 from typing import Any, Self
 
 from dolmpi.log import log
@@ -95,8 +96,8 @@ def describe(spec: Spec, ranks: int) -> list[str]:
     ]
 
 
-def summary(result: Result, resumption: str | None = None) -> str:
-    """`resumption` is what to type to go on with the run, as a command or a call."""
+def summary(result: Result, resumption: Callable[[int | None], str] | None = None) -> str:
+    """`resumption(steps)` is what to type to go on with the run, perhaps for more steps."""
     seconds = result.seconds_per_step
     pace = f"{seconds * 1e6:,.1f} us" if seconds < 1e-3 else f"{seconds * 1e3:,.1f} ms"
     lines = [f"{result.status} after {result.steps:,} steps, {pace} a step"]
@@ -108,12 +109,9 @@ def summary(result: Result, resumption: str | None = None) -> str:
     elif result.folder:
         lines.append(f"saved in {result.folder}")
     if resumption and (result.unsaved or result.status is Status.INTERRUPTED):
-        lines.append(f"to go on: {resumption}")
+        lines.append(f"to go on: {resumption(None)}")
     elif resumption and result.status is Status.UNCONVERGED:
-        more = 10 * max(result.steps, 100)
-        is_call = resumption.endswith(")")
-        longer = f"{resumption[:-1]}, steps={more})" if is_call else f"{resumption} --steps {more}"
-        lines.append(f"to go on: {longer}")
+        lines.append(f"to go on: {resumption(10 * max(result.steps, 100))}")
     return "\n".join(lines)
 
 

@@ -9,7 +9,7 @@ from dolmpi.engine.jit import compiled
 from dolmpi.engine.jit.calls import Call, Op
 from dolmpi.engine.layout import aligned_zeros
 from dolmpi.problems.base import Block
-from dolmpi.problems.site import SLAB_ENTRIES
+from dolmpi.problems.site import CHUNK_ENTRIES
 
 _MOST_RECORDS = 512
 _EACH_STEP = np.ones(1, np.int64)
@@ -38,8 +38,8 @@ class Recorder:
         self._site, self._clock, self._costs = block.site, clock, costs
         self.every = np.full(1, 2**62)  # steps between records, which the driver sets
         hosted, width, views = len(block.start), block.shared, 1 + block.averaged
-        # Several records make one slab, so that sums do not depend on how many there are.
-        room = SLAB_ENTRIES // (block.site.agents * views * width)
+        # Several records make one chunk, so that sums do not depend on how many there are.
+        room = CHUNK_ENTRIES // (block.site.agents * views * width)
         self.capacity = min(max(room, 1), _MOST_RECORDS)
         self.total = np.zeros((hosted, width * block.averaged))  # of all iterates so far
         self._buffer = _Buffer(

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
@@ -139,10 +140,11 @@ def check_kind(given: object, base: type, call: str) -> None:
 
 def summarised(result: Result, world: World, outputs: Outputs) -> Result:
     if world.rank == 0 and (outputs.verbose or (result.signal and result.folder)):
-        call = None
-        if result.folder:
-            needed = run_manifest(result.folder)["python_objects"]
-            words = [repr(str(result.folder)), *(f"{name}={name}" for name in needed)]
-            call = f"dolmpi.resume({', '.join(words)})"
-        log.info(summary(result, call))
+        log.info(summary(result, result.folder and partial(_resume_call, result.folder)))
     return result
+
+
+def _resume_call(folder: Path, steps: int | None) -> str:
+    objects = [f"{name}={name}" for name in run_manifest(folder)["python_objects"]]
+    words = [repr(str(folder)), *objects, *([f"steps={steps}"] if steps else [])]
+    return f"dolmpi.resume({', '.join(words)})"

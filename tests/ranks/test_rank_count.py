@@ -92,7 +92,7 @@ def test_large_rows(same_alone, algorithm, dtype):
 
 @pytest.mark.usefixtures("either_transport")
 @pytest.mark.parametrize("algorithm", [dm.DGDA(0.1), dm.DAGDA(0.1)])
-def test_long_rows_are_combined_in_slabs(algorithm):
+def test_long_rows_are_combined_in_tiles(algorithm):
     def local(k):
         return dm.Local(lambda x, y, _: x * k, lambda x, y, _: -y * k)
 
