@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 NAMES = [
+    "answers",
     *("defaults", "noise", "steps", "busy", "custom", "problems", "large_models", "pytorch"),
     *("many_agents", "games", "sweep", "tables", "start_up", "overheads", "network"),
 ]

@@ -101,7 +101,8 @@ def test_a_refusal_writes_nothing(command, words, message):
 def test_check_says_what_a_run_would_use(command):
     command("init", *LABELLED, "--set", "network.graph=star", "--set", "network.rule=averaging")
     before = sorted(Path().rglob("*"))
-    facts = json.loads(command("check", "spec.toml", "--json", "--set", "steps=20")[1])
+    sampled = "--set", "steps=20", "--set", "algorithm.schedule=cosine"
+    facts = json.loads(command("check", "spec.toml", "--json", *sampled)[1])
     text = command("check", "spec.toml")[1]
     assert sorted(Path().rglob("*")) == before
 
@@ -109,7 +110,9 @@ def test_check_says_what_a_run_would_use(command):
     assert facts["perron"] == pytest.approx([0.4, 0.2, 0.2, 0.2])
     assert facts["weights"] == pytest.approx(np.array(facts["rows"]) / 42)
     assert facts["spectral_gap"] == pytest.approx(0.5)
-    used = dm.run("spec.toml", {"steps": 20}, verbose=False).algorithm
+    used = dm.run(
+        "spec.toml", {"steps": 20, "algorithm.schedule": "cosine"}, verbose=False
+    ).algorithm
     assert facts["first_step"] == [used.mu_x, used.mu_y]
     assert "read 42 rows from table.csv" in text
     assert re.search(rf"\n0 +{facts['rows'][0]} +{facts['positives'][0]} +0.400 +0.2\d\d\n", text)

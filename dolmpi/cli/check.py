@@ -63,11 +63,12 @@ def _facts(spec: Spec, block: Block, gap: float) -> Facts:
         is_adaptive = algorithm.mu_x is None
         return [] if is_adaptive else algorithm.step_sizes(step, step + 1, gap)[0].tolist()
 
+    shapes = getattr(block, "table", block).shapes  # as stated, not as the default solver has them
     return {
         "problem": spec.problem.kind,
         "notes": list(block.notes),
-        "x_shape": block.shapes[0],
-        "y_shape": block.shapes[1],
+        "x_shape": shapes[0],
+        "y_shape": shapes[1],
         "agents": spec.network.agents,
         "spectral_gap": gap,
         "objective": spec.settings.objective,

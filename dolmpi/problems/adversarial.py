@@ -1,7 +1,8 @@
 """A linear classifier or regression that withstands perturbed features."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -12,15 +13,19 @@ from dolmpi.engine.jit import compiled, inlined
 from dolmpi.engine.machine import Query
 from dolmpi.errors import InputError
 from dolmpi.options import option
+from dolmpi.problems import logistic
 from dolmpi.problems.base import Block
 from dolmpi.problems.batches import batch_row, draw_batch, served_players
+from dolmpi.problems.least_risk import LeastRisk
 from dolmpi.problems.linear import LOGISTIC_BEND, add_slope, logistic_slope, row_score
+from dolmpi.problems.risk import Risk
 from dolmpi.problems.site import Site
-from dolmpi.problems.tabular import TabularBlock, TabularProblem
+from dolmpi.problems.tabular import SEPARABLE, TabularBlock, TabularProblem
 from dolmpi.sets import Ball, Box
 
 _LOGISTIC, _SQUARE, _CAUCHY = range(3)
 _GRID, _REFINEMENTS = 17, 6
+_SOFTNESS = 0.02  # of the usual error: smaller ones count as being at the kink
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -53,6 +58,9 @@ class Adversarial(TabularProblem):
         if self.y_set:
             raise InputError("attack and radius give the perturbation's set, so y_set cannot")
 
+    def adapts(self, site: Site) -> bool:
+        return super().adapts(site) and self.attack != "shared"
+
     def build(self, site: Site) -> Block:
         return AdversarialBlock(self, site)
 
@@ -84,6 +92,8 @@ def _gradients(query: Query, data: _Data) -> None:
     features, target, stretch = data.train.features, data.train.target, data.stretch
     width, size_x = features.width, features.width + data.intercept
     for agent in range(len(query.points)):
+        if not query.active[agent]:
+            continue
         z, out = query.points[agent], query.out[agent]
         y, out_y, harm = z[size_x:], out[size_x:], 0.0
         for at in range(width):
@@ -124,20 +134,41 @@ class AdversarialBlock(TabularBlock):
         reach = None if is_shared else bounds
         x0 = np.zeros(width + self.intercept)
         super().__init__(problem, site, dataset, x0, np.zeros(width), (None, reach))
+        self.is_convex &= not is_shared
         if problem.attack == "l2":  # a ball, unlike a box, can be rotated with the basis
             self.condition(problem, radius**2 + problem.l2)
         self.data = _Data(
             dataset.train, self.basis.lengths(), loss, problem.l2, self.intercept, self.batch
         )
         self.evaluation_cost = self.cost_of(passes=6 if is_shared else 2)
+        if loss == _LOGISTIC and not problem.l2:
+            self.negligible = SEPARABLE
 
-    def evaluate(self, centroid: np.ndarray) -> dict[str, float]:
+    def preconditioned(self) -> Block:
+        return _PreconditionedAttack(self) if self.adapts else self
+
+    def objective(self, z: np.ndarray) -> float:
+        return self._risk.value(self.unstretched(z))
+
+    def risk(self, z: np.ndarray) -> tuple[Risk, np.ndarray]:
+        x, risk = self.unstretched(z), self._risk
+        if not risk.is_logistic:
+            risk = replace(risk, softness=_SOFTNESS * math.sqrt(risk.value(x)))
+        return risk, x
+
+    @cached_property
+    def _risk(self) -> Risk:
+        problem, is_logistic = self.problem, self.data.loss == _LOGISTIC
+        attack = problem.radius, problem.attack == "linf"
+        return Risk(self.pooled, self.shares(), is_logistic, problem.l2, *attack)
+
+    def metrics(self, z: np.ndarray) -> dict[str, float]:
         """Against the strongest attack on x, whatever the present y."""
         metrics: dict[str, float] = {}
-        w = self.data.stretch * centroid[: len(self.data.stretch)]
+        w = self.data.stretch * z[: len(self.data.stretch)]
         norm = np.abs(w).sum() if self.problem.attack == "linf" else np.sqrt(np.square(w).sum())
         for prefix, shard in self.shards().items():
-            scores = self.scores(shard, centroid)
+            scores = self.scores(shard, z)
             if self.data.loss == _CAUCHY:
                 found = self._under_shared_attack(shard, scores, norm**2)
             elif self.data.loss == _LOGISTIC:
@@ -145,15 +176,15 @@ class AdversarialBlock(TabularBlock):
             else:
                 found = self._regressed(shard, scores, self.problem.radius * norm)
             metrics |= {prefix + name: value for name, value in found.items()}
-        return metrics | super().evaluate(centroid)
+        return metrics
 
     def _classified(self, shard: Shard, scores: np.ndarray, harm: float) -> dict[str, float]:
         margins = shard.target * scores
         return self.means(
             shard,
-            attacked_loss=np.logaddexp(0, harm - margins),
+            attacked_loss=logistic.losses(margins - harm),
             attacked_accuracy=margins > harm,
-            loss=np.logaddexp(0, -margins),
+            loss=logistic.losses(margins),
             accuracy=(scores > 0) == (shard.target > 0),
         )
 
@@ -206,3 +237,11 @@ class AdversarialBlock(TabularBlock):
         square /= np.diff(self.data.train.bounds)
         coupling = {_LOGISTIC: 0.25, _SQUARE: square, _CAUCHY: 0.5}[self.data.loss]
         return np.column_stack([of_x, stretch * coupling / of_x + 2 * (self.data.loss == _CAUCHY)])
+
+
+class _PreconditionedAttack(LeastRisk):
+    """The strongest attack has a closed form, so only x is trained."""
+
+    def lifted(self, z: np.ndarray) -> np.ndarray:
+        x, attack = self.shrunk(z)
+        return np.append(x, attack[: self.table.pooled.width])

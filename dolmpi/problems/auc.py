@@ -1,7 +1,8 @@
 """AUC maximisation for a linear score, in the saddle form of Ying, Wen and Lyu (2016)."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,6 +13,9 @@ from dolmpi.engine.jit import compiled
 from dolmpi.engine.machine import Query
 from dolmpi.problems.base import Block
 from dolmpi.problems.batches import batch_row, draw_batch, served_players
+from dolmpi.problems.least_risk import LeastRisk
+from dolmpi.problems.pooled_rows import PooledRows
+from dolmpi.problems.risk import Risk
 from dolmpi.problems.site import Site
 from dolmpi.problems.tabular import TabularBlock, TabularProblem
 
@@ -25,6 +29,10 @@ class AUC(TabularProblem):
     """
 
     kind = "auc"
+
+    def adapts(self, site: Site) -> bool:
+        """Under other weights, the objective is not a function of the classes' moments."""
+        return super().adapts(site) and site.objective == "pooled"
 
     def build(self, site: Site) -> Block:
         return AUCBlock(self, site)
@@ -41,6 +49,8 @@ def _gradients(query: Query, data: _Data) -> None:
     features, target = data.train.features, data.train.target
     width, prior = features.width, data.prior
     for agent in range(len(query.points)):
+        if not query.active[agent]:
+            continue
         z, out = query.points[agent], query.out[agent]
         alpha = z[width + 2]
         for draw in range(2):
@@ -76,13 +86,57 @@ class AUCBlock(TabularBlock):
         dataset = load(problem, site.world, site.agents, site.seed, target="binary")
         x0 = np.zeros(dataset.train.features.width + 2)
         super().__init__(problem, site, dataset, x0, np.zeros(1))
+        self.is_convex &= site.objective == "pooled"
         self.condition(problem)
         self.data = _Data(dataset.train, dataset.positive_share, self.batch)
         self.evaluation_cost = self.cost_of(passes=3)
 
-    def evaluate(self, centroid: np.ndarray) -> dict[str, float]:
-        areas = {f"{name}auc": self._area(shard, centroid) for name, shard in self.shards().items()}
-        return areas | super().evaluate(centroid)
+    def preconditioned(self) -> Block:
+        return _PreconditionedAUC(self) if self.adapts else self
+
+    def metrics(self, z: np.ndarray) -> dict[str, float]:
+        return {f"{name}auc": self._area(shard, z) for name, shard in self.shards().items()}
+
+    def objective(self, z: np.ndarray) -> float:
+        """The mean of (1 - s + t)^2 over the scores s of positive rows and t of negative ones."""
+        high, low = self.mean_scores(self.unstretched(z))
+        scores = self.pooled.scores(self.unstretched(z))
+        scores = scores - np.where(self.pooled.target > 0, high, low)
+        return 2 * self.pooled.sums(self._risk.shares * scores**2)[0] + (1 - high + low) ** 2
+
+    def risk(self, z: np.ndarray) -> tuple[Risk, np.ndarray]:
+        """Least squares with an intercept, in which both classes weigh the same. At the optima,
+        its weights are these over 1 - (s - t) / 2, for the classes' mean scores s and t."""
+        w = self.unstretched(z)
+        high, low = self.mean_scores(w)
+        return self._risk, np.append(w, -(high + low) / 2) / (1 - np.clip(high - low, 0, 1) / 2)
+
+    def lower_bound(
+        self, z: np.ndarray, value: float, wanted: float | None = None, *hints: Any
+    ) -> float:
+        """Where the least objective is v, the least risk is v / (1 + v)."""
+        least = super().lower_bound(
+            z, value / (1 + value), wanted and wanted / (1 + wanted), *hints
+        )
+        return least / (1 - least)
+
+    def mean_scores(self, w: np.ndarray) -> np.ndarray:
+        """Of the positive rows, and of the negative ones. Collective the first time."""
+        return (self._class_means * w).sum(axis=1)
+
+    @cached_property
+    def _class_means(self) -> np.ndarray:
+        shares, target = 2 * self._risk.shares, self.pooled.target
+        return np.array([self.pooled.combination(shares * (target == sign)) for sign in (1, -1)])
+
+    @cached_property
+    def _risk(self) -> Risk:
+        train, prior = self.dataset.train, self.data.prior
+        rows = PooledRows(self.site, train, True, self.basis.lengths())
+        rows.costs = self.pooled.costs
+        return Risk(
+            rows, self.shares() / np.where(train.target > 0, 2 * prior, 2 - 2 * prior), False
+        )
 
     def curvatures(self) -> np.ndarray:
         """Each row is as if it had one more feature, for a or b, and weighed 2 (1 - p) or 2 p."""
@@ -104,6 +158,16 @@ class AUCBlock(TabularBlock):
         )
         pairs = len(positives) * len(negatives)
         return _ordered_pairs(positives, negatives) / pairs if pairs else np.nan
+
+
+class _PreconditionedAUC(LeastRisk):
+    table: AUCBlock
+
+    def lifted(self, z: np.ndarray) -> np.ndarray:
+        """The inverse of `AUCBlock.risk`, with the best a, b and alpha."""
+        high, low = self.table.mean_scores(z[:-1])
+        stretch = 1 + np.clip(high - low, 0, 2) / 2
+        return np.append(z[:-1], [high, low, low - high]) / stretch
 
 
 @compiled

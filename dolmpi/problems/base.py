@@ -50,6 +50,10 @@ class Problem(Options):
         """Collective: load what this rank's agents hold."""
         raise NotImplementedError
 
+    def completed(self, site: Site) -> "Problem":
+        """With the keys that `build` chooses filled in."""
+        return self
+
 
 class Block:
     """Set `kernel` and `data`, or override `gradients`."""
@@ -156,6 +160,10 @@ class Block:
         None. The default solver offers this after each good cycle, with the field's norm."""
         return None
 
+    def preconditioned(self) -> "Block":
+        """Collective: the form of this problem for one run of the default solver."""
+        return self
+
     def state(self) -> dict[str, np.ndarray]:
         """A copy of what else a resumed run needs, one row a hosted agent."""
         return {}
@@ -173,6 +181,10 @@ class Block:
 
     def finish(self, centroid: np.ndarray) -> None:
         """Collective: the run has ended at this centroid, and has not diverged."""
+
+    def final_metrics(self, centroid: np.ndarray) -> dict[str, float]:
+        """Collective: the metrics that cost too much to follow during the run."""
+        return {}
 
     def files(self) -> dict[str, bytes]:
         """On rank 0, after `finish`: more files for the run folder, named in `BLOCK_FILES`."""

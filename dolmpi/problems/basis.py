@@ -45,7 +45,7 @@ class Basis(NamedTuple):
         return weights
 
 
-def gram(world: World, matrix: Any, bounds: np.ndarray) -> Any:
+def plain_gram(world: World, matrix: Any, bounds: np.ndarray) -> Any:
     """Collective: the sum of row row^T over all agents' rows, on rank 0."""
     with threadpool_limits(1):  # the last bits must not depend on the number of ranks
         own = [matrix[first:stop].T @ matrix[first:stop] for first, stop in pairwise(bounds)]
@@ -115,7 +115,7 @@ def decorrelate(
 
     Returns the basis, whose columns are orthogonal; or None, if the condition number is harmless.
     """
-    total, basis = gram(world, *splits[0]), None
+    total, basis = plain_gram(world, *splits[0]), None
     with threadpool_limits(1):
         if world.rank == 0:
             variances, directions = np.linalg.eigh(total / rows)

@@ -10,6 +10,7 @@ from dolmpi.engine.jit import inlined, prefetch
 from dolmpi.engine.machine import EXACT, Query, sample_key
 
 PREFETCHED_ROWS = 128
+CHUNK = 64  # rows that a kernel scores before it adds them up, while they are still in the cache
 
 
 class Batch(NamedTuple):

@@ -1,7 +1,9 @@
 """A policy's linear value function, by the saddle form of GTD2 (Liu and others, 2015)."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,13 +21,19 @@ from dolmpi.engine.machine import Query
 from dolmpi.errors import InputError
 from dolmpi.options import option
 from dolmpi.problems.base import Block
-from dolmpi.problems.basis import MOST_FEATURES, column_sizes, decorrelate, gram
+from dolmpi.problems.basis import MOST_FEATURES, column_sizes, decorrelate, plain_gram
 from dolmpi.problems.batches import batch_row, draw_batch, served_players
+from dolmpi.problems.duality import LARGEST_EFFECT
+from dolmpi.problems.gram import MOST_COLUMNS, gram, matrix_sum, one_thread
 from dolmpi.problems.linear import linear_scores
+from dolmpi.problems.pooled_rows import PooledRows, add_weighted, owners
+from dolmpi.problems.preconditioned import Preconditioned
 from dolmpi.problems.site import Site
 from dolmpi.problems.tabular import TabularBlock, TabularProblem
+from dolmpi.problems.whitening import Whitening, whiten_gradients
 
 MOST_DENSE_FEATURES, MOST_SPARSE_FEATURES = 4000, 100_000
+_NEGLIGIBLE = 1e-12  # of the error at zero; values are more sensitive than it by 1 / (1 - discount)
 _MOST_DENSIFIED = 20_000_000  # entries of a sparse table that is made dense to be decorrelated
 
 
@@ -58,6 +66,8 @@ class _Data(NamedTuple):
 def _gradients(query: Query, data: _Data) -> None:
     drops, rewards, width = data.train.features, data.train.target, data.states.width
     for agent in range(len(query.points)):
+        if not query.active[agent]:
+            continue
         x, y = query.points[agent, :width], query.points[agent, width:]
         out_x, out_y = query.out[agent, :width], query.out[agent, width:]
         for draw in range(2):
@@ -90,15 +100,14 @@ class PolicyEvaluationBlock(TabularBlock):
         if width > (most := MOST_SPARSE_FEATURES if features.sparse else MOST_DENSE_FEATURES):
             raise InputError(f"the state has {width:,} features, and the limit is {most:,}")
         is_small = width <= MOST_FEATURES and rows * width <= _MOST_DENSIFIED
-        is_dense = not features.sparse or (is_small and problem.may_change_variables)
+        changes_basis = problem.may_change_variables and not problem.adapts(site)
+        is_dense = not features.sparse or (is_small and changes_basis)
         shards = [shard for shard in (dataset.train, dataset.test) if shard]
         drops, states, rewards = zip(
             *(_unpack(shard, problem, is_dense) for shard in shards), strict=True
         )
         self._bases = [
-            _condition(site, own, shards, rows)
-            if problem.may_change_variables
-            else sparse.eye_array(width)
+            _condition(site, own, shards, rows) if changes_basis else sparse.eye_array(width)
             for own in (drops, states)
         ]
         self._splits = [
@@ -109,16 +118,39 @@ class PolicyEvaluationBlock(TabularBlock):
         dataset = replace(dataset, train=self._splits[0].train, test=None)
         super().__init__(problem, site, dataset, np.zeros(width), np.zeros(width))
         self.data = self._splits[0]._replace(batch=self.batch)
+        self.is_convex = self.is_convex and site.objective == "pooled"
+        self.negligible = _NEGLIGIBLE * self.objective(self.start[0])
 
-    def evaluate(self, centroid: np.ndarray) -> dict[str, float]:
-        metrics = {}
-        for prefix, split, solve in zip(("", "test_"), self._splits, self._solvers, strict=False):
-            shard = split.train
-            errors = shard.target - linear_scores(shard.features, centroid, False)
-            own = _weighted_sums(split.states, shard.bounds, errors)
-            total = self.site.pool(own, np.ones(self.site.agents))
-            metrics[f"{prefix}mspbe"] = (total * solve(total)).sum()
-        return metrics | super().evaluate(centroid)
+    def preconditioned(self) -> Block:
+        return _PreconditionedPolicy(self) if self.adapts else self
+
+    def metrics(self, z: np.ndarray) -> dict[str, float]:
+        prefixes = ("", "test_")[: len(self._splits)]
+        return {f"{prefix}mspbe": self._mspbe(at, z) for at, prefix in enumerate(prefixes)}
+
+    def objective(self, z: np.ndarray) -> float:
+        self.pooled.costs += 1, 8 * self.size_x * len(self.start)
+        return self.site.world.broadcast(self._mspbe(0, z)) / 2
+
+    def lower_bound(self, z: np.ndarray, value: float, *_: Any) -> float:
+        """The objective at z's y, minimised over x. It is zero at best, unless the projected
+        Bellman equation has no solution."""
+        rows, shares = self.pooled, self.shares()
+        expected = linear_scores(self.data.states, z[self.size_x :], False)
+        level, square = rows.sums(
+            shares * expected * (rows.target - expected / 2), shares * rows.target**2
+        )
+        slopes = np.abs(rows.combination(shares * expected)) / rows.spreads
+        return max(level - LARGEST_EFFECT * math.sqrt(square) * slopes.sum(), 0.0)
+
+    def _mspbe(self, split: int, z: np.ndarray) -> float:
+        shard, states, _ = self._splits[split]
+        errors = shard.target - linear_scores(shard.features, z, False)
+        add_weighted(
+            states, errors, owners(shard), False, own := np.zeros((len(self.start), states.width))
+        )
+        total = self.site.pool(own, np.ones(self.site.agents))
+        return (total * self._solvers[split](total)).sum()
 
     def curvatures(self) -> np.ndarray:
         """The players are coupled by at most the geometric mean of these two."""
@@ -131,6 +163,38 @@ class PolicyEvaluationBlock(TabularBlock):
 
     def model(self) -> dict[str, Any]:
         return super().model() | {"intercept": self.has_constant}
+
+
+class _PreconditionedPolicy(Preconditioned):
+    is_quadratic = True
+    table: PolicyEvaluationBlock
+
+    def __init__(self, table: PolicyEvaluationBlock) -> None:
+        super().__init__(table, np.zeros(table.size_x), np.zeros(table.size_x))
+
+    def measure(self, z: np.ndarray) -> list[np.ndarray]:
+        """For y, C = mean u u^T. For x, the MSPBE's: A^T C^-1 A, with A = mean u drop^T."""
+        drops, shares = self.table.pooled, self.table.shares()
+        states = PooledRows(
+            self.site, self.table.data.train._replace(features=self.table.data.states), False
+        )
+        states.costs = drops.costs
+        of_x, of_y = drops.diagonal(shares), gram(states, shares, whole=states.size <= MOST_COLUMNS)
+        if of_y.ndim == 1:
+            return [of_x, of_y]
+        left, right = as_matrix(self.table.data.states), as_matrix(drops.features)
+        products = (
+            shares[first] * _dense(left[first:stop].T @ right[first:stop])
+            for first, stop in pairwise(drops.bounds)
+        )
+        coupling = matrix_sum(drops, products, np.sqrt(of_y.diagonal()), np.sqrt(of_x)).T.copy()
+        whiten_gradients(Whitening.of(self.site.world, of_y), coupling, 0)
+        with one_thread():
+            return [coupling @ coupling.T, of_y]
+
+
+def _dense(matrix: Any) -> np.ndarray:
+    return matrix.toarray() if sparse.issparse(matrix) else matrix
 
 
 def _unpack(shard: Shard, problem: PolicyEvaluation, is_dense: bool) -> tuple[Any, Any, np.ndarray]:
@@ -173,20 +237,10 @@ def _condition(site: Site, matrices: tuple[Any, ...], shards: list[Shard], rows:
 
 def _solver(site: Site, split: _Data) -> Callable[[np.ndarray], np.ndarray]:
     """Collective: on rank 0, what turns the sum of error * u into the MSPBE's other factor."""
-    total = gram(site.world, as_matrix(split.states), split.train.bounds)
+    total = plain_gram(site.world, as_matrix(split.states), split.train.bounds)
     rows = sum(site.world.gather(len(split.train.target)))
     if site.world.rank:
         return np.zeros_like
     # Redundant features make it singular, but the sum has no part along them.
     ridge = sparse.diags_array(1e-11 * total.diagonal() + (total.diagonal() == 0))
     return factorized(sparse.csc_array(rows * (sparse.csc_array(total) + ridge)))
-
-
-@compiled(allocates=True)
-def _weighted_sums(rows: Rows, bounds: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """Each agent's sum of weight * row."""
-    sums = np.zeros((len(bounds) - 1, rows.width))
-    for agent in range(len(sums)):
-        for row in range(bounds[agent], bounds[agent + 1]):
-            row_add(rows, row, weights[row], sums[agent])
-    return sums

@@ -11,17 +11,16 @@ from dolmpi.engine.draws import uniform
 from dolmpi.engine.jit import compiled, inlined
 from dolmpi.engine.machine import EXACT, Query, sample_key
 from dolmpi.options import option
+from dolmpi.problems import logistic
 from dolmpi.problems.base import Block, check_block_size
-from dolmpi.problems.batches import PREFETCHED_ROWS, prefetch_row, served_players
-from dolmpi.problems.linear import (
-    LOGISTIC_BEND,
-    add_slope,
-    logistic_loss,
-    logistic_slope,
-    row_score,
-)
+from dolmpi.problems.batches import CHUNK, prefetch_row, served_players
+from dolmpi.problems.linear import LOGISTIC_BEND, add_slope, row_score
+from dolmpi.problems.logistic import write_losses, write_misses
+from dolmpi.problems.pooled_rows import owners
+from dolmpi.problems.risk import Risk
 from dolmpi.problems.site import Site
-from dolmpi.problems.tabular import TabularBlock, TabularProblem, owners
+from dolmpi.problems.tabular import SEPARABLE, TabularBlock, TabularProblem
+from dolmpi.problems.worst_group import MOST_GROUPS, FewGroups, ManyGroups
 from dolmpi.sets import Simplex
 
 _BELOW_ONE = 1 - 2.0**-52
@@ -55,20 +54,13 @@ class _Strata(NamedTuple):
 class _Data(NamedTuple):
     train: Shard
     strata: _Strata
-    sizes: np.ndarray  # of the groups
+    row_shares: np.ndarray  # one over each group's size
     weights: np.ndarray  # of the hosted agents, in the objective
     ridge: np.ndarray  # each weight's l2
     intercept: bool
     batch: int
-    drawn: np.ndarray  # room for a batch's rows
-
-
-@inlined
-def _draw_rows(data: _Data, agent: int, key: np.uint64) -> None:
-    for place in range(data.batch):
-        data.drawn[place] = _draw_row(data.strata, agent, key, place, data.batch)
-    for row in data.drawn[:PREFETCHED_ROWS]:
-        prefetch_row(data.train, row)
+    drawn: np.ndarray  # room for a chunk's rows
+    room: np.ndarray  # for its margins, slopes and losses
 
 
 @inlined
@@ -87,14 +79,19 @@ def _draw_row(strata: _Strata, agent: int, key: np.uint64, place: int, count: in
 
 @compiled
 def _gradients(query: Query, data: _Data) -> None:
+    batch = data.batch
     features, target, groups, bounds = data.train
     size_x = features.width + data.intercept
-    is_whole = data.batch == 0 or query.sampling == EXACT
+    is_whole = batch == 0 or query.sampling == EXACT
+    margins, misses, losses = data.room[0], data.room[1], data.room[2]
     for agent in range(len(query.points)):
+        if not query.active[agent]:
+            continue
         z, out = query.points[agent], query.out[agent]
-        count = bounds[agent + 1] - bounds[agent] if is_whole else data.batch
+        count = bounds[agent + 1] - bounds[agent] if is_whole else batch
+        scale = (1 if is_whole else data.strata.shares[agent, -1] / count) / data.weights[agent]
         for draw in range(2):
-            serves_x, serves_y = served_players(query, draw, data.batch)
+            serves_x, serves_y = served_players(query, draw, batch)
             if not (serves_x or serves_y):
                 continue
             if serves_x:
@@ -103,19 +100,28 @@ def _gradients(query: Query, data: _Data) -> None:
                     out[at] = data.ridge[at] * z[at]
             if serves_y:
                 out[size_x:] = 0.0
-            key, drawn_share = sample_key(query, agent, draw), data.strata.shares[agent, -1] / count
-            if not is_whole:
-                _draw_rows(data, agent, key)
-            for place in range(count):
-                row = bounds[agent] + place if is_whole else data.drawn[place]
-                share = 1 / data.sizes[groups[row]] if is_whole else drawn_share
-                share /= data.weights[agent]
-                margin = target[row] * row_score(features, row, z, data.intercept)
+            key = sample_key(query, agent, draw)
+            for start in range(0, count, CHUNK):
+                rows = data.drawn[: min(CHUNK, count - start)]
+                for at in range(len(rows)):
+                    rows[at] = bounds[agent] + start + at
+                for at in range(0 if is_whole else len(rows)):
+                    rows[at] = _draw_row(data.strata, agent, key, start + at, count)
+                    prefetch_row(data.train, rows[at])
+                for at, row in enumerate(rows):
+                    margins[at] = target[row] * row_score(features, row, z, data.intercept)
                 if serves_x:
-                    slope = share * z[size_x + groups[row]] * target[row] * logistic_slope(margin)
-                    add_slope(features, row, slope, out, data.intercept)
+                    write_misses(margins[: len(rows)], misses)
                 if serves_y:
-                    out[size_x + groups[row]] += share * logistic_loss(margin)
+                    write_losses(margins[: len(rows)], losses)
+                for at, row in enumerate(rows):
+                    group = np.uint64(groups[row])
+                    share = scale * data.row_shares[group] if is_whole else scale
+                    slope = -share * z[size_x:][group] * target[row] * misses[at]
+                    if serves_x and slope:
+                        add_slope(features, row, slope, out, data.intercept)
+                    if serves_y:
+                        out[size_x:][group] += share * losses[at]
 
 
 class RobustLogisticBlock(TabularBlock):
@@ -138,10 +144,27 @@ class RobustLogisticBlock(TabularBlock):
         self.condition(problem, 4 * problem.l2)
         ridge = problem.l2 * self.basis.lengths() ** 2
         train = dataset.train._replace(groups=self._groups(dataset.train))
-        held = train, _stratify(train, sizes), sizes.astype(float), site.own(self.weights).copy()
-        self.data = _Data(
-            *held, ridge, problem.intercept, self.batch, np.zeros(self.batch, np.int64)
-        )
+        held = train, _stratify(train, sizes), 1 / sizes, site.own(self.weights).copy()
+        room = np.zeros(CHUNK, np.int64), np.zeros((3, CHUNK))
+        self.data = _Data(*held, ridge, problem.intercept, self.batch, *room)
+        self.l2, self.negligible = problem.l2, self.negligible if problem.l2 else SEPARABLE
+
+    def preconditioned(self) -> Block:
+        if not self.adapts:
+            return self
+        is_few = len(self.names) <= MOST_GROUPS
+        return (FewGroups if is_few else ManyGroups)(self)
+
+    def objective(self, z: np.ndarray) -> float:
+        (risk, x), groups = self.risk(z), len(self.names)
+        cells = owners(self.data.train) * groups + self.data.train.groups
+        own = np.bincount(cells, risk.losses(x), len(self.start) * groups).reshape(-1, groups)
+        return (self.pooled.total(own) * self.data.row_shares).max() + risk.penalty(x)
+
+    def risk(self, z: np.ndarray) -> tuple[Risk, np.ndarray]:
+        y = np.maximum(z[self.size_x :], 0)
+        shares = (y / y.sum() * self.data.row_shares)[self.data.train.groups]
+        return Risk(self.pooled, shares, True, self.l2), self.unstretched(z)
 
     def _describe_groups(self, sizes: np.ndarray) -> str:
         groups = f"{len(sizes):,} of {self.column}" if self.column else "each agent's rows"
@@ -150,12 +173,12 @@ class RobustLogisticBlock(TabularBlock):
     def _groups(self, shard: Shard) -> np.ndarray:
         return shard.groups if self.column else owners(shard) + self.site.hosted.start
 
-    def evaluate(self, centroid: np.ndarray) -> dict[str, float]:
+    def metrics(self, z: np.ndarray) -> dict[str, float]:
         metrics = {}
         for prefix, shard in self.shards().items():
-            scores = self.scores(shard, centroid)
+            scores = self.scores(shard, z)
             is_right = (scores > 0) == (shard.target > 0)
-            per_row = [np.logaddexp(0, -shard.target * scores), is_right, np.ones(len(scores))]
+            per_row = [logistic.losses(shard.target * scores), is_right, np.ones(len(scores))]
             sums = self.sums(shard, per_row, self._groups(shard), len(self.names))
             losses, right, rows = sums[:, sums[2] > 0]
             if len(rows):  # only rank 0 has the sums
@@ -163,14 +186,14 @@ class RobustLogisticBlock(TabularBlock):
                 metrics[f"{prefix}worst_group_accuracy"] = (right / rows).min()
                 metrics[f"{prefix}loss"] = losses.sum() / rows.sum()
                 metrics[f"{prefix}accuracy"] = right.sum() / rows.sum()
-        return metrics | super().evaluate(centroid)
+        return metrics
 
     def curvatures(self) -> np.ndarray:
         """x's at the uniform y, or with y all on the group that the agent holds most of.
         Only x's curvature damps the game, so y must be the slower."""
         data, groups = self.data, len(self.names)
         rows = np.diff(data.train.bounds) / data.weights
-        per_row = rows[owners(data.train)] / data.sizes[data.train.groups] / groups
+        per_row = rows[owners(data.train)] * data.row_shares[data.train.groups] / groups
         shares = data.strata.shares[:, -1] / data.weights / groups
         mean, _ = self.row_spectra(LOGISTIC_BEND * per_row)
         most_held = np.diff(data.strata.shares, prepend=0).argmax(axis=1)[owners(data.train)]

@@ -21,6 +21,8 @@ class Site:
     perron: np.ndarray
     objective: str
     seed: int
+    adaptive: bool = False  # whether the default solver takes charge, if gradients are exact
+    is_open: bool = False  # whether the user has left the number of steps open
 
     @property
     def agents(self) -> int:

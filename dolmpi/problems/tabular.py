@@ -1,7 +1,8 @@
 """What problems on rows of data share: their spec keys, and metrics over all agents' rows."""
 
-from dataclasses import dataclass
-from typing import Any, Literal
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Literal, Self
 
 import numpy as np
 
@@ -10,26 +11,63 @@ from dolmpi.data.dataset import Dataset
 from dolmpi.data.options import TableOptions
 from dolmpi.data.rows import Rows
 from dolmpi.data.shard import Shard
+from dolmpi.errors import InputError
 from dolmpi.options import option
 from dolmpi.problems.base import Block, Problem, Sets
 from dolmpi.problems.basis import Basis, condition_features
+from dolmpi.problems.duality import lower_bound
 from dolmpi.problems.linear import linear_scores, score_curvatures
+from dolmpi.problems.pooled_rows import PooledRows, owners
+from dolmpi.problems.risk import Risk
 from dolmpi.problems.site import Site
+from dolmpi.problems.whitening import Whitening
+
+_USUAL_BATCH = 32
+PROMISED = 1e-3  # of the optimal value: how far above it a solved run may be
+SEPARABLE = 1e-6  # a logistic loss that counts as zero, which it only approaches
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class TabularProblem(Problem, TableOptions):
-    batch: int | Literal["all"] = option(
-        32, 'rows an agent draws for each gradient; "all" is exact', at_least=1, at_most=10**7
+    batch: int | Literal["auto", "all"] = option(
+        "auto",
+        'rows an agent draws for each gradient; "all" is exact, and "auto" is 32 with a step size',
+        at_least=1,
+        at_most=10**7,
+    )
+
+    first_batch: int | None = option(
+        None, "the default solver's first sample, which grows until it is all rows", at_least=1
     )
 
     def agents(self) -> int | None:
         return count_files(self.data) or None
 
+    def adapts(self, site: Site) -> bool:
+        """Whether the default solver gets a preconditioned form. A batch with `steps` is work
+        that the user has fixed."""
+        is_exact = site.is_open or not isinstance(self.batch, int)
+        return site.adaptive and is_exact and not self.is_constrained
+
+    def completed(self, site: Site) -> Self:
+        if self.first_batch and not (self.adapts(site) and self.batch in ("auto", "all")):
+            raise InputError(
+                "first_batch needs the default solver, with no step size, set or batch"
+            )
+        if self.batch == "auto":
+            return replace(self, batch="all" if site.adaptive else _USUAL_BATCH)
+        if self.batch != "all" and self.adapts(site):
+            return replace(self, batch="all", first_batch=self.batch)
+        return self
+
+    @property
+    def is_constrained(self) -> bool:
+        return bool(self.x_set or self.y_set)
+
     @property
     def may_change_variables(self) -> bool:
         """Not where the user wants the numbers as they are, or has constrained the variables."""
-        return self.scale and not (self.x_set or self.y_set)
+        return self.scale and not self.is_constrained
 
 
 class TabularBlock(Block):
@@ -37,6 +75,7 @@ class TabularBlock(Block):
 
     intercept = False
     output = "linear"  # how `predict` reads a score: "linear", "logistic" or "auc"
+    negligible = 1e-14  # a gap that counts as none, as the optimal value may be zero
 
     def __init__(
         self,
@@ -51,10 +90,65 @@ class TabularBlock(Block):
         x0, y0 = (np.broadcast_to(start, (len(site.hosted), *start.shape)) for start in (x0, y0))
         super().__init__(problem, site, x0, y0, dataset.counts, sets)
         self.dataset, self.notes = dataset, dataset.notes
-        self.batch = 0 if problem.batch == "all" else problem.batch  # as kernels take it
+        completed = problem.completed(site)
+        batch, self.first_batch = completed.batch, completed.first_batch or 0
+        self.batch = batch if isinstance(batch, int) else 0  # as kernels take it
+        self.is_convex = not problem.is_constrained  # with a bound that can be computed
+        self.adapts = problem.adapts(site)
         self.noisy, self.is_endless = self.batch > 0, False
         self.basis = Basis(np.eye(0), np.ones(dataset.train.features.width))
         self.evaluation_cost = self.cost_of(passes=2)
+
+    @cached_property
+    def pooled(self) -> PooledRows:
+        """Collective, once the basis is chosen: the training rows."""
+        return PooledRows(self.site, self.dataset.train, self.intercept, self.basis.lengths())
+
+    def unstretched(self, z: np.ndarray) -> np.ndarray:
+        """The linear model in z, as `pooled` takes it."""
+        return z[: self.pooled.size] * self.pooled.lengths
+
+    def shares(self) -> np.ndarray:
+        """Each hosted row's weight in the objective."""
+        train = self.dataset.train
+        return np.repeat(self.site.own(self.weights / self.dataset.counts), np.diff(train.bounds))
+
+    def evaluate(self, centroid: np.ndarray) -> dict[str, float]:
+        return self.metrics(centroid) | super().evaluate(centroid)
+
+    def metrics(self, z: np.ndarray) -> dict[str, float]:
+        """Collective: how good the model is. Rank 0's answer counts."""
+        raise NotImplementedError
+
+    def objective(self, z: np.ndarray) -> float:
+        """Collective: the maximum over y, at z's x."""
+        raise NotImplementedError
+
+    def risk(self, z: np.ndarray) -> tuple[Risk, np.ndarray]:
+        """Collective: the objective against a fixed adversary near z's, and z's point in it."""
+        raise NotImplementedError
+
+    def lower_bound(
+        self,
+        z: np.ndarray,
+        value: float,
+        wanted: float | None = None,
+        whitening: Whitening | None = None,
+    ) -> float:
+        """Collective: on the optimal value, from z, whose objective is `value`."""
+        risk, x = self.risk(z)
+        return lower_bound(risk, x, value, wanted, whitening)
+
+    def allowed_gap(self, value: float) -> float:
+        """The duality gap at which a point with this objective counts as solved."""
+        return max(value * PROMISED / (1 + PROMISED), self.negligible)
+
+    def final_metrics(self, centroid: np.ndarray) -> dict[str, float]:
+        if not self.is_convex:
+            return {}
+        value = self.objective(centroid)
+        gap = max(value - self.lower_bound(centroid, value), 0.0)
+        return {"objective": value, "duality_gap": gap}
 
     def cost_of(self, passes: float) -> float:
         """Of so many passes over an agent's rows, and a pause, in steps."""
@@ -99,7 +193,7 @@ class TabularBlock(Block):
 
     def condition(self, problem: TabularProblem, l2: float = 0.0) -> None:
         """Collective: train in a basis that converges faster, given a ridge penalty of `l2`."""
-        if problem.may_change_variables:
+        if problem.may_change_variables and not self.adapts:
             self.basis = condition_features(self.site, self.dataset, self.batch, l2)
 
     def fingerprints(self) -> list[str]:
@@ -112,8 +206,3 @@ class TabularBlock(Block):
             "intercept": self.intercept,
             "positive_share": self.dataset.positive_share,
         }
-
-
-def owners(shard: Shard) -> np.ndarray:
-    """Each row's agent, counted from the first that this rank hosts."""
-    return np.repeat(np.arange(len(shard.bounds) - 1), np.diff(shard.bounds))

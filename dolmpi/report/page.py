@@ -156,6 +156,8 @@ def _chart_data(
     metrics = []
     for name in summary.metric_names(cells):
         curves = {at: own for at in drawable if (own := summary.curve(cells[at], name))}
+        if not curves and name != metric:  # it was computed only at the end
+            continue
         ranks = {place: rank for rank, place in enumerate(summary.ranking(cells, name), 1)}
         opening = [at for at in first if at in curves]
         shown = [cells[at] for at in opening], [curves[at] for at in opening]

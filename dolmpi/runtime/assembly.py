@@ -39,8 +39,10 @@ def prepare(spec: Spec, world: World, load: Loader | None = None) -> tuple[Spec,
             f"there are more ranks ({world.size}) than agents ({network.agents}); "
             "each rank needs an agent, so start fewer ranks or add agents"
         )
-    site = Site(world, network.perron, settings.objective, settings.seed)
-    block = load(spec.problem, site) if load else spec.problem.build(site)
+    left_open = spec.algorithm.may_adapt, settings.steps is None
+    site = Site(world, network.perron, settings.objective, settings.seed, *left_open)
+    block = (load(spec.problem, site) if load else spec.problem.build(site)).preconditioned()
+    spec = dataclasses.replace(spec, problem=spec.problem.completed(site))
     if world.size > 1:
         identity.refuse_disagreement(world, identity.dimensions(block))
     network = spec.algorithm.runs_on(network, block.sets)

@@ -136,14 +136,15 @@ class Run:
             shared = self.seconds, dict(monitor.history.latest), monitor.history.columns(), points
         seconds, metrics, history, points = self.world.broadcast(shared)
         centroid = points[0].astype(block.start.dtype)
-        x, y = block.split(centroid)
         self._show_private_variables()
-        x_average, y_average = block.split(points[1].copy()) if block.averaged else (None, None)
         iterates = self.program.points().copy()
         if status is Status.DIVERGED:
             iterates[:] = np.nan  # ranks have stepped past the record at which it was found
         else:
             block.finish(centroid)
+            metrics |= block.final_metrics(centroid)
+        x, y = block.split(centroid)
+        x_average, y_average = block.split(points[1].copy()) if block.averaged else (None, None)
         return Result(
             status=status,
             reason=self.reason,

@@ -33,7 +33,9 @@ class TableCache:
     def load(self, problem: Problem, site: Site) -> Block:
         if not (isinstance(problem, TableOptions) and problem.__module__.startswith("dolmpi.")):
             return problem.build(site)
-        key = id(problem), site.seed, site.objective, site.perron.tobytes()
+        table: Any = problem
+        form = table.adapts(site), table.completed(site).batch
+        key = id(problem), site.seed, site.objective, form, site.perron.tobytes()
         if key != self._key or not self._kept:
             self._kept = None  # before the next is loaded
             self._key, self._kept = key, problem.build(site)
@@ -67,7 +69,10 @@ class TrialRun:
         settings: dict[str, Any] = {"seed": spec.settings.seed}
         settings |= {"mu_x": spec.algorithm.mu_x, "mu_y": spec.algorithm.mu_y}
         status = str(self.run.status or "unfinished")
-        return Trial(self.cell.key, self.number, status, settings, dict(history.latest), columns)
+        metrics = dict(history.latest)
+        if self.run.status and status != "diverged":
+            metrics |= self.run.block.final_metrics(self.run.monitor.centroid)
+        return Trial(self.cell.key, self.number, status, settings, metrics, columns)
 
     def close(self) -> None:
         """The block is never finished, as the next trial starts from the user's own modules."""

@@ -1,5 +1,6 @@
 """Centralized solutions on the pooled rows, which share no code with the problems."""
 
+import cvxpy
 import numpy as np
 from scipy import optimize, sparse, special
 from sklearn.metrics import roc_auc_score
@@ -70,6 +71,14 @@ def attacked_loss(x, features, target, radius, dual_norm=2):
     return np.square(abs(scores - target) + harm).mean() / 2
 
 
+def attacked_loss_and_gradient(x, features, target, radius):
+    """For two classes, under an l2 attack."""
+    norm = np.linalg.norm(x[:-1])
+    misses = special.expit(radius * norm - target * (features @ x)) / len(target)
+    gradient = np.append(misses.sum() * radius * x[:-1] / norm, 0) - (target * misses) @ features
+    return attacked_loss(x, features, target, radius), gradient
+
+
 def per_sample_primal(x, features, target, lam, penalty):
     losses, rows = np.logaddexp(0, -target * (features @ x)), len(target)
 
@@ -97,3 +106,48 @@ def lstd_values(states, following, rewards, discounts, ratios=1.0):
         return np.square(states @ np.linalg.lstsq(states, errors, rcond=1e-9)[0]).mean()
 
     return states @ x, mspbe
+
+
+def _solved(objective, x):
+    cvxpy.Problem(cvxpy.Minimize(objective)).solve(solver="CLARABEL", accept_unknown=True)
+    return x.value
+
+
+def reference(problem, agents):
+    """A convex problem's objective, as a function of `result.x`, and a point where it is least."""
+    intercept = getattr(problem, "intercept", False) is not False
+    features, target, groups = pooled(problem, agents, intercept)
+    rows, size = features.shape
+    weights = slice(size - intercept)
+    if problem.kind == "auc":
+        positives, negatives = features[target > 0], features[target < 0]
+
+        def pairwise(x):
+            high, low = positives @ x[:size], negatives @ x[:size]
+            return high.var() + low.var() + (1 - high.mean() + low.mean()) ** 2
+
+        return pairwise, np.append(auc_weights(features, target), [0, 0])
+
+    x = cvxpy.Variable(size)
+    margins = cvxpy.multiply(target, features @ x)
+    if problem.kind == "per-sample-logistic":
+        level, penalty = cvxpy.Variable(), problem.penalty
+        excess = cvxpy.pos(cvxpy.logistic(-margins) - level + penalty / rows)
+        best = _solved(level + cvxpy.sum_squares(excess) / (2 * penalty), x)
+        return lambda x: per_sample_primal(x, features, target, 0, penalty), best
+    if problem.kind == "robust-logistic":
+        means = (groups == np.arange(groups.max() + 1)[:, None]) / np.bincount(groups)[:, None]
+        loss = cvxpy.max(means @ cvxpy.logistic(-margins))
+    else:
+        harm = problem.radius * cvxpy.norm(x[weights], 1 if problem.attack == "linf" else 2)
+        if set(np.unique(target)) == {-1, 1}:
+            loss = cvxpy.sum(cvxpy.logistic(harm - margins)) / rows
+        else:
+            loss = cvxpy.sum(cvxpy.square(cvxpy.abs(features @ x - target) + harm)) / (2 * rows)
+    objective = loss + problem.l2 * cvxpy.sum_squares(x[weights]) / 2
+
+    def value(point):
+        x.value = point
+        return objective.value
+
+    return value, _solved(objective, x).copy()

@@ -16,7 +16,12 @@ from sklearn.metrics import roc_auc_score
 import dolmpi as dm
 
 BOUGHT = {"label": "bought", "drop": "spent"}
+SAMPLED = dm.DOL(schedule="cosine")  # with a schedule, batches stay as they are
 UNEQUAL = {"split": "region"}  # the largest shard lands on an agent with little Perron weight
+
+
+def algorithm_for(batch):
+    return None if batch == "all" else SAMPLED
 
 
 @pytest.fixture(scope="module")
@@ -66,7 +71,7 @@ def test_auc_with_many_rare_categories(tmp_path):
 @pytest.mark.parametrize(("batch", "error"), [("all", 1e-6), (32, 0.03), (1, 0.2)])
 def test_unequal_shards_on_an_irregular_graph_give_the_pooled_answer(batch, error, table):
     problem = dm.AUC(data=table, test=table, batch=batch, **BOUGHT, **UNEQUAL)
-    result = solve(problem, IRREGULAR)
+    result = solve(problem, IRREGULAR, algorithm_for(batch))
     features, target, _ = optima.pooled(problem, 4)
     best = features @ optima.auc_weights(features, target)
     scores = features @ result.x[:-2]
@@ -81,7 +86,8 @@ def test_unequal_shards_on_an_irregular_graph_give_the_pooled_answer(batch, erro
 @pytest.mark.parametrize("groups", [{"group": "region"}, UNEQUAL], ids=["column", "agents"])
 def test_robust_logistic_is_the_epigraph_solution(groups, batch, error, table):
     problem = dm.RobustLogistic(data=table, test=table, batch=batch, **BOUGHT, **groups)
-    result, rows = solve(problem), optima.pooled(problem, 4, intercept=True)
+    result = solve(problem, 4, algorithm_for(batch))
+    rows = optima.pooled(problem, 4, intercept=True)
     best = optima.robust_value(optima.robust_weights(*rows, problem.l2), *rows, problem.l2)
     assert optima.robust_value(result.x, *rows, problem.l2) == pytest.approx(best, abs=error)
 
@@ -107,7 +113,8 @@ def test_robust_logistic_settles_when_one_group_takes_nearly_all_the_weight(
     problem = dm.RobustLogistic(data=saved(frame, tmp_path), group=group, batch=batch)
     rows = *optima.pooled(problem, 8, intercept=True), problem.l2
     best = optima.robust_value(optima.robust_weights(*rows), *rows)
-    assert optima.robust_value(solve(problem, 8).x, *rows) == pytest.approx(best, abs=error)
+    result = solve(problem, 8, algorithm_for(batch))
+    assert optima.robust_value(result.x, *rows) == pytest.approx(best, abs=error)
 
 
 @pytest.mark.parametrize(("batch", "error"), [("all", 0.01), (32, 0.1)])
@@ -117,7 +124,7 @@ def test_per_sample_logistic_minimises_its_primal(penalty, batch, error, table):
     problem = dm.PerSampleLogistic(
         data=table, label="bought", drop=drop, penalty=penalty, batch=batch
     )
-    result = solve(problem)
+    result = solve(problem, 4, algorithm_for(batch))
     arguments = *optima.pooled(problem, 4)[:2], problem.lam, penalty
     primal = optima.per_sample_primal(result.x, *arguments)
     best = optima.least(optima.per_sample_primal, len(result.x), *arguments)
@@ -127,10 +134,13 @@ def test_per_sample_logistic_minimises_its_primal(penalty, batch, error, table):
 
 @pytest.mark.parametrize(("attack", "dual_norm"), [("l2", 2), ("linf", 1)])
 @pytest.mark.parametrize(("label", "drop"), [("bought", "spent"), ("spent", "bought")])
-def test_the_adversarial_saddle_point_is_the_robust_model(label, drop, attack, dual_norm, table):
+@pytest.mark.parametrize("algorithm", [None, SAMPLED], ids=["default", "sampled"])
+def test_the_adversarial_saddle_point_is_the_robust_model(
+    algorithm, label, drop, attack, dual_norm, table
+):
     keys = {"label": label, "drop": [drop, "town", "region"], "attack": attack, "radius": 0.2}
     problem = dm.Adversarial(data=table, **keys, **UNEQUAL)
-    result = solve(problem, IRREGULAR)
+    result = solve(problem, IRREGULAR, algorithm)
     arguments = *optima.pooled(problem, 4, intercept=True)[:2], 0.2, dual_norm
     loss = optima.attacked_loss(result.x, *arguments)
     assert result.metrics["attacked_loss"] == pytest.approx(loss)
@@ -167,7 +177,7 @@ def test_discrete_values_are_those_of_lstd(batch, error, tmp_path):
     log = walk()
     path = saved(log, tmp_path)
     problem = dm.PolicyEvaluation(data=path, test=path, ratio="rho", batch=batch)
-    result = solve(problem, IRREGULAR, out=tmp_path / "run")
+    result = solve(problem, IRREGULAR, algorithm_for(batch), out=tmp_path / "run")
     states, following = (np.eye(6)[s.fillna(0).astype(int)] for s in (log.state, log.next_state))
     discounts = 0.99 * ~log.done.values
     values, mspbe = optima.lstd_values(states, following, log.reward, discounts, log.rho.values)
@@ -212,13 +222,15 @@ keys = {"data": "c{agent}.csv", "test": "few.csv", "label": "bought"}
 for problem in (
     dm.AUC(**keys), dm.RobustLogistic(**keys), dm.RobustLogistic(**keys, group="region"),
     dm.PerSampleLogistic(**keys), dm.Adversarial(**keys), dm.Adversarial(**keys, attack="shared"),
+    dm.Adversarial(**keys | {"label": "spent"}, attack="linf"),
     *(dm.PolicyEvaluation(data="w{agent}.csv", test="step.csv", scale=s) for s in (True, False)),
 ):
-    result = dm.solve(problem, steps=10, verbose=False)
-    history = [v for name, v in result.history.items() if "sent" not in name]
-    if 0 in result.hosted:
-        bits = b"".join(v.tobytes() for v in (result.x, result.y, *history))
-        print(hashlib.sha1(bits).hexdigest())
+    for algorithm in (dm.DOL(), dm.DOL(schedule="cosine")):
+        result = dm.solve(problem, algorithm, steps=25, verbose=False)
+        history = [v for name, v in result.history.items() if "sent" not in name]
+        if 0 in result.hosted:
+            bits = b"".join(v.tobytes() for v in (result.x, result.y, *history))
+            print(hashlib.sha1(bits).hexdigest(), result.metrics.get("duality_gap"))
 """
 
 

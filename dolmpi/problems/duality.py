@@ -1,0 +1,190 @@
+"""A lower bound on the least value of a `Risk`, from a feasible point of its dual.
+
+Give each row a slope s and a size b >= |s|. Its loss is then at least s score + b harm + c, where
+c is the entropy of |s| for the logistic loss, and -s target - b^2 / 2 for squares. With
+u = sum share s row, whose entry for the intercept must vanish, no x has a risk below
+
+    sum share c - distance(u, the attack's set * sum share b)^2 / (2 l2).
+
+The slopes at x give a first such point. Newton steps on the slopes then take the distance to zero,
+which is what makes the bound useful where l2 is small or 0.
+"""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from dolmpi.problems import gram
+from dolmpi.problems.risk import Risk
+from dolmpi.problems.whitening import Whitening
+
+# Without a ridge, even the distance that rounding leaves would make the bound minus infinity. So
+# it is a bound over the models in which no feature moves scores by more than this many units.
+LARGEST_EFFECT = 1e6
+
+_ROUNDS = 8
+_ROUGH, _PRECISE = (0.1, 6), (1e-5, 30)  # a Newton step's accuracy, and its iterations
+_TIGHT = 1 - 1e-6
+_FLAT = 1e-7  # a whitened curvature below this is that of redundant features, and of rounding
+_INSIDE = 5e-5  # of the objective: what is given up to aim inside the attack's set
+
+
+def lower_bound(
+    risk: Risk,
+    x: np.ndarray,
+    value: float,
+    wanted: float | None = None,
+    whitening: Whitening | None = None,
+) -> float:
+    """Collective: a number that the risk is nowhere below, given that it is about `value` at x.
+
+    Work stops once the bound reaches `wanted`, or if it plainly will not. `whitening` is of about
+    the risk's curvature, and affects only how soon the bound is tight.
+    """
+    rows, shares, harm, w = risk.rows, risk.shares, risk.harm(x), risk.weights(x)
+    slopes, best, before, is_stuck = risk.slopes(x)[0], 0.0, math.inf, False
+    centre = w  # where the ridge's gradient is taken; it follows the Newton steps
+    for round_ in range(_ROUNDS + 1):
+        slopes = _balanced(risk, slopes) if rows.intercept else slopes
+        sizes = np.abs(slopes) if risk.is_logistic else np.maximum(np.abs(slopes), harm)
+        offsets = _entropies(sizes) if risk.is_logistic else -slopes * rows.target - sizes**2 / 2
+        bends = risk.bends(x, slopes)
+        offset, pull, bend = rows.sums(shares * offsets, shares * sizes, shares * bends)
+        gradient, reach = rows.combination(shares * slopes), risk.radius * pull
+        outside = _charge(risk, gradient + _nearest(risk, -gradient, reach), value)
+        best = max(best, offset - outside)
+        if round_ == _ROUNDS or best >= (value * _TIGHT if wanted is None else wanted):
+            break
+
+        # Aim a little inside the attack's set: at first near the attack that answers a proximal
+        # step, which is the strongest wherever w is clear of zero, and then wherever is nearest.
+        curvature = bend * (rows.spreads if risk.is_box else rows.spreads.max()) ** 2
+        inside = min((1 + round_) * _INSIDE * value / max(pull * harm, 1e-300), 0.01)
+        wish = -gradient - risk.l2 * centre
+        wish = wish if round_ else (1 - inside) * (wish + curvature * w)
+        push = _nearest(risk, wish, reach * (1 - inside))
+        residual = gradient + risk.l2 * centre + push
+        if round_ and min(outside, _charge(risk, residual, value)) <= (value - best) / 10:
+            break
+        attack = push / max(pull, 1e-300)
+        ball = reach / max(math.sqrt(_dot(w, w)), reach / (np.max(curvature) + 1e-300), 1e-300)
+        stiffness = risk.weights(
+            np.full(rows.size, 2 * curvature if risk.is_box and reach else ball)
+        )
+        if whitening is None:
+            whitening = Whitening.of(
+                rows.site.world, risk.curvature(risk.gram(x), attack, stiffness)
+            )
+        level = offset + _dot(gradient + push, x) + risk.penalty(x)
+        hope = level - _dot(residual, whitening.solve(residual)) / 2
+        if wanted is not None and not hope >= wanted:
+            break
+
+        is_stuck, before = is_stuck or (round_ > 1 and outside > before / 2), outside
+        has_slack = risk.l2 or risk.radius
+        effort = _ROUGH if has_slack and not is_stuck else _PRECISE
+        if (
+            is_stuck and risk.is_box
+        ):  # for a large feature the box is narrow, and leaves little play
+            play = reach * np.sqrt(curvature / max(level - hope, 1e-300)) / 30
+            stiffness = np.minimum(stiffness, play)
+        if not has_slack and risk.is_logistic and (not round_ or gram.passes(rows) < 15):
+            whitening = Whitening.of(rows.site.world, gram.gram(rows, shares * bends))
+        system = _Linearised(risk, bends, risk.harm_rates(x, slopes), attack, stiffness)
+        step = _conjugate_gradients(system.times, residual, whitening, *effort)
+        slopes, centre = slopes - system.slope_changes(step), centre - risk.weights(step)
+        if risk.is_logistic:
+            slopes = -rows.target * np.clip(-rows.target * slopes, 0, 1)
+    return float(best)
+
+
+class _Linearised(NamedTuple):
+    """What a step in x does to the rows' slopes, and through them to the gradient."""
+
+    risk: Risk
+    bends: np.ndarray
+    rates: np.ndarray
+    attack: np.ndarray
+    stiffness: np.ndarray  # stands for the attack's own move, where its set allows one
+
+    def slope_changes(self, step: np.ndarray) -> np.ndarray:
+        return self.bends * (self.risk.rows.scores(step) + self.rates * _dot(self.attack, step))
+
+    def times(self, step: np.ndarray) -> np.ndarray:
+        risk, attack = self.risk, self.attack
+        changes = risk.shares * self.slope_changes(step)
+        image = risk.rows.combination(changes) + risk.l2 * risk.weights(step)
+        if not risk.radius:
+            return image
+        image += attack * risk.rows.sums(self.rates * changes)[0]
+        if risk.is_box:
+            return image + self.stiffness * step * (np.abs(attack) < 0.98 * risk.radius)
+        return image + self.stiffness * (step - attack * _dot(attack, step) / risk.radius**2)
+
+
+def _balanced(risk: Risk, slopes: np.ndarray) -> np.ndarray:
+    """With a weighted sum of zero, as the intercept is free."""
+    shares = risk.shares
+    if not risk.is_logistic:
+        total, whole = risk.rows.sums(shares * slopes, shares)
+        return slopes - total / whole
+    rising, falling = np.maximum(slopes, 0), np.maximum(-slopes, 0)
+    totals = risk.rows.sums(shares * rising, shares * falling)
+    up, down = totals.min() / np.maximum(totals, 1e-300)
+    return up * rising - down * falling
+
+
+def _entropies(chances: np.ndarray) -> np.ndarray:
+    others = 1 - chances
+    return -chances * np.log(chances + 1e-300) - others * np.log(others + 1e-300)
+
+
+def _nearest(risk: Risk, vector: np.ndarray, reach: float) -> np.ndarray:
+    """In the attack's set of that radius, which leaves the intercept alone."""
+    w = risk.weights(vector)
+    if risk.is_box:
+        return np.clip(w, -reach, reach)
+    return w * (reach / max(math.sqrt(_dot(w, w)), reach, 1e-300))
+
+
+def _charge(risk: Risk, gradient: np.ndarray, value: float) -> float:
+    """The most that gradient.x + l2 |w|^2 / 2 can be below zero."""
+    unit = 1.0 if risk.is_logistic else math.sqrt(2 * value)
+    charges = LARGEST_EFFECT * unit * np.abs(gradient) / risk.rows.spreads
+    if risk.l2:
+        width = risk.rows.width
+        charges[:width] = np.minimum(charges[:width], gradient[:width] ** 2 / (2 * risk.l2))
+    return charges.sum()
+
+
+def _conjugate_gradients(
+    times: Callable[[np.ndarray], np.ndarray],
+    residual: np.ndarray,
+    whitening: Whitening,
+    accuracy: float,
+    iterations: int,
+) -> np.ndarray:
+    """Ranks run it side by side and must take the same branches, so it keeps clear of BLAS."""
+    solution, direction = np.zeros(len(residual)), whitening.solve(residual)
+    square, best = _dot(residual, direction), solution
+    least, goal = math.inf, accuracy**2 * square
+    for _ in range(iterations if len(whitening.factor) else 10 * iterations):
+        image = times(direction)
+        if not (bend := _dot(direction, image)) > _FLAT * square:
+            break
+        solution = solution + square / bend * direction
+        residual = residual - square / bend * image
+        whitened, previous = whitening.solve(residual), square
+        square = _dot(residual, whitened)
+        if square < least:
+            least, best = square, solution
+        if not goal < square < least / _FLAT:
+            break
+        direction = whitened + square / previous * direction
+    return best
+
+
+def _dot(first: np.ndarray, second: np.ndarray) -> float:
+    return float((first * second).sum())
