@@ -4,6 +4,7 @@ import zlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import product
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,6 +21,7 @@ from dolmpi.torch.batches import AgentData, Stream
 from dolmpi.torch.evaluation import Evaluation
 from dolmpi.torch.loss_scaling import FIRST_EXPONENT, GROWTH_INTERVAL, scaled_backward, uses_float16
 from dolmpi.torch.model import LOSSES, Model, synchronise
+from dolmpi.torch.objectives.base import objectives_among
 from dolmpi.torch.parameters import PLAYERS, backward
 from dolmpi.torch.problem import Torch
 from dolmpi.torch.state_dicts import state_dict_files
@@ -134,6 +136,17 @@ class TorchBlock(Block):
         losses = self.site.pool(self._losses[..., 0], self.weights).tolist()
         own = dict(zip(LOSSES, losses, strict=False))
         return own | self._evaluation.metrics(centroid, own | stationarity) | stationarity
+
+    def stationarity(
+        self, points: np.ndarray, gradients: np.ndarray, private: bool = False
+    ) -> np.ndarray:
+        """An objective's count of steps never comes to rest, so it is left out."""
+        parameters = self._model.parameters
+        if objectives := objectives_among(parameters.members[1]):
+            gradients = gradients.copy()
+            for row, objective in product(gradients, objectives):
+                parameters.targets(row, [1])[objective.steps].zero_()
+        return super().stationarity(points, gradients, private)
 
     def consider(self, step: int, centroid: np.ndarray, metrics: dict[str, float]) -> None:
         self._evaluation.consider(step, centroid, metrics)

@@ -13,7 +13,7 @@ from dolmpi.problems.site import Site
 from dolmpi.torch.batches import AgentData
 from dolmpi.torch.containers import copy_to, count_examples
 from dolmpi.torch.model import Model, numbers_by_name
-from dolmpi.torch.objectives.base import Objective, Statistics
+from dolmpi.torch.objectives.base import Statistics, objectives_among
 from dolmpi.torch.problem import Torch
 
 PREFIX = "validation_"
@@ -36,9 +36,7 @@ class Validation:
     def __init__(self, problem: Torch, model: Model, site: Site) -> None:
         """Collective, inside `model.preserved`."""
         self._problem, self._model, self._site = problem, model, site
-        self._objectives = [
-            each for each in model.parameters.members[1] if isinstance(each, Objective)
-        ]
+        self._objectives = objectives_among(model.parameters.members[1])
         self._data = [self._held_out(agent) for agent in site.hosted]
         if not any(site.world.allgather(any(self._data))):
             raise InputError("validation(k) gives no agent a batch")

@@ -125,8 +125,8 @@ def best_multiplier():
     ("criterion", "strata"),
     [
         ("demographic_parity", [[0, 1]]),
-        ("equal_opportunity", [[1]]),
-        ("equalized_odds", [[0], [1]]),
+        pytest.param("equal_opportunity", [[1]], marks=pytest.mark.system),
+        pytest.param("equalized_odds", [[0], [1]], marks=pytest.mark.system),
     ],
 )
 def test_fairness_meets_its_bound_at_the_least_loss(fit, criterion, strata):
@@ -146,6 +146,21 @@ def test_fairness_meets_its_bound_at_the_least_loss(fit, criterion, strata):
     assert 0.07 < gaps(inputs @ weights > 0).max() <= 0.1
     best = least(entropy, lambda w: gaps(expit(inputs @ w)) - gaps(expit(inputs @ weights)))
     assert entropy(weights) == pytest.approx(best.fun, rel=1e-3)
+
+
+def test_tol_waits_for_the_dual():
+    """The start is the least loss, but it misses the bound."""
+    point, constrained = nn.Parameter(torch.ones(1)), dm.Constraints(0.5)
+    problem = dm.Torch(
+        point,
+        constrained,
+        lambda batch: constrained((point - 1) ** 2 + 1, point),
+        lambda k: [None],
+        optimizer=lambda: torch.optim.SGD([point], 0.1),
+    )
+    result = dm.solve(problem, network=dm.Network("ring", agents=2), tol=1e-4, verbose=False)
+    assert result.status == "converged"
+    assert (point.item(), constrained.dual.item()) == pytest.approx((0.5, 1), abs=0.01)
 
 
 CALLS = {
@@ -204,6 +219,7 @@ def test_a_factor_on_the_loss_leaves_the_dual_alone(name):
         (lambda: dm.PairwiseAUC()(torch.ones(2), torch.tensor([1, -1])), "0 to 1, not -1"),
         (lambda: dm.WorstGroup(2)(torch.ones(3), torch.ones(2)), "2 groups for 3 examples"),
         (lambda: dm.Constraints([1, 2])(torch.ones(3), torch.ones(3)), "2, not 1"),
+        (lambda: dm.WorstGroup(2)(torch.ones(1), ["north"]), "0 to 1, not .'north'"),
         (lambda: dm.CVaR(0.1)(torch.ones(3, device="meta")), "move it"),
     ],
 )

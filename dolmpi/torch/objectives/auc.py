@@ -17,8 +17,8 @@ class PairwiseAUC(Objective):
     are not probabilities.
 
     Example:
-        >>> auc = dm.PairwiseAUC()
-        >>> loss = auc(model(inputs), labels)
+        auc = dm.PairwiseAUC()
+        loss = auc(model(inputs), labels)
     """
 
     def __init__(self) -> None:

@@ -5,7 +5,8 @@ parameters, whose gradient is the change that this batch asks for. That change i
 batch's statistics, and the mean gradient over the sites is therefore the pooled data's own.
 """
 
-from collections.abc import Iterator
+import reprlib
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from numbers import Integral
 from typing import Any, NamedTuple
@@ -55,8 +56,8 @@ class Objective(nn.Module):
         dual: its first value.
 
     Example:
-        >>> objective = dm.CVaR(0.1)
-        >>> optimizer = dm.Optimizer(torch.optim.Adam(model.parameters()), objective)
+        objective = dm.CVaR(0.1)
+        optimizer = dm.Optimizer(torch.optim.Adam(model.parameters()), objective)
     """
 
     _dual_rate = 0.04  # well below the recent rate, or the means' delay makes the dual swing
@@ -135,7 +136,11 @@ class Objective(nn.Module):
 
     def _members(self, labels: Any, name: str, kinds: int, examples: int) -> Tensor:
         """Examples by kinds: 1 where the example has that label. One label may stand for all."""
-        labels = torch.as_tensor(labels, device=self.dual.device)
+        needs = f"{type(self).__name__} needs {name} that are whole numbers from 0 to {kinds - 1}"
+        try:
+            labels = torch.as_tensor(labels, device=self.dual.device)
+        except (TypeError, ValueError, RuntimeError):
+            raise InputError(f"{needs}, not {reprlib.repr(labels)}") from None
         if labels.dim() and labels.numel() != examples:
             raise InputError(
                 f"{type(self).__name__} got {labels.numel():,} {name} for {examples:,} examples"
@@ -143,10 +148,7 @@ class Objective(nn.Module):
         labels = labels.reshape(-1, 1).expand(examples, 1)
         members = labels == torch.arange(kinds, device=labels.device)
         if not (is_known := members.any(1)).all():
-            raise InputError(
-                f"{type(self).__name__} needs {name} that are whole numbers from 0 to {kinds - 1}, "
-                f"not {labels[~is_known][0].item()}"
-            )
+            raise InputError(f"{needs}, not {labels[~is_known][0].item()}")
         return members.to(self.dual.dtype)
 
 
@@ -181,6 +183,10 @@ class _Carrying(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
         return gradient, None, *(gradient * update for update in ctx.updates)
+
+
+def objectives_among(members: Iterable[Any]) -> list[Objective]:
+    return [each for each in members if isinstance(each, Objective)]
 
 
 def check_groups(groups: Any, most: int) -> None:

@@ -16,8 +16,9 @@ from dolmpi.torch.objectives.base import TINY, Objective, Statistics, check_grou
 
 MOST_GROUPS = 1000  # each pair has a multiplier
 _GAIN = 2.0  # a violation the size of the value is priced at so many times the loss
-_FAIRNESS_PENALTY = 1.0  # nats for a gap of 1; several times more makes the rates swing
-_PRICE_OF_UNFAIRNESS = 5.0  # in the same unit, when models are ranked: above any usual multiplier
+_FAIRNESS_PENALTY = 2.0  # nats for a gap of 1, where the rates are steady
+_HALVING_NOISE = 0.02  # noisy or swinging rates need a softer penalty; this much halves it
+_PRICE_OF_UNFAIRNESS = 5.0  # nats for a gap of 1 when models are ranked: above usual multipliers
 # The true labels within which the groups' rates must agree. None is all examples at once.
 _CRITERIA = {"demographic_parity": None, "equal_opportunity": [1], "equalized_odds": [0, 1]}
 
@@ -34,8 +35,8 @@ class Constraints(Objective):
         at_most: a bound, or one for each value.
 
     Example:
-        >>> constrained = dm.Constraints(at_most=[0.1, 4.0])
-        >>> loss = constrained(errors.mean(), missed, model.weight.square().sum())
+        constrained = dm.Constraints(at_most=[0.1, 4.0])
+        loss = constrained(errors.mean(), missed, model.weight.square().sum())
     """
 
     bounds: Tensor
@@ -101,9 +102,11 @@ class Fairness(Objective):
             over the true positives, and "equalized_odds" over each true label.
 
     Example:
-        >>> fair = dm.Fairness(0.02)
-        >>> loss = fair(model(inputs), labels, groups)
+        fair = dm.Fairness(0.02)
+        loss = fair(model(inputs), labels, groups)
     """
+
+    _dual_rate = 0.02
 
     def __init__(self, gap: float, groups: int = 2, criterion: str = "demographic_parity") -> None:
         if not isinstance(gap, Real) or not 0 <= gap <= 1:
@@ -131,13 +134,15 @@ class Fairness(Objective):
         means = self._means()
         gaps = _differences(means.by_group("decisions"))
         usual = _differences(means.overall["decisions"] / means.shares())
-        aim = (self.gap - means.overall["noise"]).clamp(0)
-        multipliers = (self.dual.detach() + _FAIRNESS_PENALTY / (count - 1) * (gaps - aim)).relu()
+        noise = means.overall["noise"].relu()
+        violations = gaps - (self.gap - noise).relu()
+        penalties = _FAIRNESS_PENALTY / (count - 1) / (1 + noise / _HALVING_NOISE)
+        multipliers = (self.dual.detach() + penalties * violations).relu()
         rates = (members * logits.sigmoid()[:, None, None]).mean(0) / means.shares()
         loss = binary_cross_entropy_with_logits(logits, classes[:, 1])
-        penalty = (multipliers * _differences(rates)).sum()
+        priced = (multipliers * _differences(rates)).sum()
         return self._with_updates(
-            loss + (penalty - penalty.detach()),
+            loss + (priced - priced.detach()),
             multipliers,
             counts=members.mean(0),
             decisions=(members * (logits > 0)[:, None, None]).mean(0),

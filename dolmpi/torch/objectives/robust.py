@@ -24,8 +24,8 @@ class WorstGroup(Objective):
         groups: how many there are, at most 100,000.
 
     Example:
-        >>> worst = dm.WorstGroup(4)
-        >>> loss = worst(cross_entropy(model(inputs), labels, reduction="none"), groups)
+        worst = dm.WorstGroup(4)
+        loss = worst(cross_entropy(model(inputs), labels, reduction="none"), groups)
     """
 
     _dual_rate = 0.02
@@ -73,8 +73,8 @@ class CVaR(Objective):
         fraction: the part of the examples that counts, above 0 and at most 1.
 
     Example:
-        >>> cvar = dm.CVaR(0.1)
-        >>> loss = cvar(cross_entropy(model(inputs), labels, reduction="none"))
+        cvar = dm.CVaR(0.1)
+        loss = cvar(cross_entropy(model(inputs), labels, reduction="none"))
     """
 
     def __init__(self, fraction: float) -> None:
