@@ -26,7 +26,7 @@ problem = dm.Custom(firm, x0=np.zeros(len(unit_cost)), x_set=dm.Box(lower=0))
 
 def solve(**options):
     network = dm.Network("ring", agents=len(unit_cost))
-    return dm.solve(problem, dm.DOL(0.1, exact_diffusion=True), network, tol=1e-9, **options)
+    return dm.solve(problem, network=network, **options)
 
 
 if __name__ == "__main__":

@@ -22,7 +22,7 @@ problem = dm.Custom(agent, np.zeros(12), np.zeros(20), x_set=dm.L1(WEIGHT))
 
 def solve(**options):
     network = dm.Network("ring", agents=AGENTS)
-    return dm.solve(problem, dm.DOL(0.1, exact_diffusion=True), network, tol=1e-9, **options)
+    return dm.solve(problem, network=network, **options)
 
 
 if __name__ == "__main__":

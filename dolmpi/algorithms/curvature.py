@@ -52,7 +52,8 @@ class _Probe:
             return curvature
         start, field = self.block.start, np.zeros_like(self._base)
         field[:, part] = self._base[:, part]
-        field[:, self.block.size_x :] *= -1
+        for segment in self.block.segments:
+            field[:, segment.part] *= segment.sign
         at_start = curvature
         for _ in range(_RETREATS):
             with np.errstate(all="ignore"):
@@ -72,7 +73,7 @@ class _Probe:
     def _feasible(self, points: np.ndarray) -> np.ndarray:
         for rule, columns in zip(self.block.sets, self.block.columns(), strict=True):
             if rule:
-                nearest = rule.nearest(points[:, columns])
+                nearest = rule.nearest(points[:, columns], step=0)
                 # Halfway stays inside an entropic simplex, where gradients may have logarithms.
                 halfway = (nearest + self.block.start[:, columns]) / 2
                 points[:, columns] = halfway if rule.in_log_space else nearest
@@ -83,7 +84,7 @@ def _by_player(probe: _Probe, joint: np.ndarray) -> np.ndarray:
     """A free player's step is in its own units, and an entropic one's in the objective's. So the
     first gets its own curvature, and the second what then bounds their coupling."""
     both, sets = np.hstack([joint, joint]), probe.block.sets
-    for free in (0, 1):
+    for free in (0, 1) if [each.player for each in probe.block.segments] == ["x", "y"] else ():
         rule = sets[1 - free]
         if sets[free] is None and rule and rule.in_log_space:
             own, other = (probe.block.columns()[player] for player in (free, 1 - free))

@@ -67,6 +67,7 @@ class Block:
     affine = False  # whether gradients are affine in (x, y); the kernel then heeds query.constant
     joint = False  # whether one call gives all the gradients, wanted or not
     device: Any = None  # torch's, if queries may hold tensors there in place of arrays
+    may_rotate = False  # whether the field may be no gradient, though all variables minimise
     averaged = False  # whether to follow the time average as well
     residual = "stationarity"  # the metric that `tol` bounds
     evaluation_cost = 5.0  # of `evaluate`, in steps; 0 if `track` gives every metric

@@ -24,11 +24,11 @@ class Secants:
     added: int = 0
 
     @classmethod
-    def empty(cls, hosted: int, agents: int, width: int) -> "Secants":
+    def empty(cls, hosted: int, agents: int, width: int, unknowns: int) -> "Secants":
         """With room for more secants than unknowns, where that can be afforded."""
         affordable = max(MOST_BYTES // (3 * 8 * agents * width), _FEWEST_SECANTS)
         rows = np.zeros((hosted, 0, width))
-        capacity = min(2 * width + 10, MOST_SECANTS, affordable)
+        capacity = min(2 * unknowns + 10, MOST_SECANTS, affordable)
         return cls(rows, rows, np.zeros((0, 0)), np.zeros(0), capacity)
 
     @property

@@ -56,7 +56,9 @@ class Solver:
         self._cycle = _Cycle(start, start, length=1 if space.is_minimisation else 3)
         self._tuning = Tuning(start, ones, ones, ones)
         self._search = Anderson.at(start, np.zeros(start.shape), space.epsilon)
-        self._secants = Secants.empty(len(start), controls.network.agents, start.shape[1])
+        agents = controls.network.agents
+        self._unknowns = int(space.sizes @ np.where(space.is_private, agents, 1))
+        self._secants = Secants.empty(len(start), agents, start.shape[1], self._unknowns)
         self._stopping = Stopping.of(space, _PATIENCE)
 
     def step_sizes(self, first: int, stop: int) -> np.ndarray:
@@ -103,6 +105,7 @@ class Solver:
         return self._space.spread(np.sqrt(self._tuning.mu))
 
     def _begin(self) -> Verdict | None:
+        self._controls.program.state()["is_optimistic"][:] = not self._space.is_minimisation
         self._tuning.guess(self._space, self._cycle.origin, self._contraction())
         self._restart(self._cycle.origin, None)
         return None
@@ -204,7 +207,7 @@ class Solver:
         if suspects is not None:
             mu = np.minimum(mu, tuning.mu / 4**suspects)
         is_forgetful = (
-            self._secants.capacity < root.size and cycle.count > 8 * self._secants.capacity
+            self._secants.capacity < self._unknowns and cycle.count > 8 * self._secants.capacity
         )
         if is_unstable or tuning.is_worthwhile(mu):
             self._stopping.rescale((mu / tuning.mu)[space.sizes > 0].min())

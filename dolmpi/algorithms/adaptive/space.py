@@ -24,7 +24,7 @@ class Space:
         self.is_private = np.array([each.private for each in segments])
         self.epsilon = float(np.finfo(block.start.dtype).eps)
         self._signs = self.spread(np.array([each.sign for each in segments]))
-        self.is_minimisation = bool((self._signs > 0).all())
+        self.is_minimisation = bool((self._signs > 0).all()) and not block.may_rotate
         self._perron = site.own(site.perron)[:, None]
         self._gains = site.own(block.weights)[:, None] / self._perron
         directions = np.random.default_rng(0).standard_normal((1, 2, len(self._signs)))

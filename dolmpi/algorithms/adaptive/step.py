@@ -11,15 +11,14 @@ def steered_step(s: Step, z: Vector) -> Vector:
         d = 2 F(z) - F(z_old),  v = G (v + d - d_old),  z <- project(G (z - mu v))
 
     A cycle's first step has d = F(z), so that its outcome depends on no earlier point. So has
-    every step of a problem with no maximiser. The monitor sees the best iterates so far.
+    every step of a plain minimisation. The monitor sees the best iterates so far.
     """
     gossip, direction = Gossip(s), s.field(z)
     is_later = s.memory("is_later", 0.0)  # than a cycle's first step
     s.keep(is_later, 0 * is_later + 1)
-    if z.y.terms:
-        old = s.memory("field")
-        s.keep(old, direction)
-        direction += s.where(is_later, direction - old, 0 * old)
+    old = s.memory("field")
+    s.keep(old, direction)
+    direction += s.where(is_later * s.parameter("is_optimistic", 1), direction - old, 0 * old)
     answer = s.memory("answer")
     s.keep(answer, answer)
     s.report(answer)
