@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from dolmpi.algorithms import ALGORITHMS, DOL, Algorithm, OptimisticAdam
+from dolmpi.algorithms.adaptive.gossip import needs_ratio
 from dolmpi.algorithms.adaptive.space import prefer_euclidean
 from dolmpi.algorithms.curvature import measure
 from dolmpi.algorithms.stability import mixing_gap, stable_step
@@ -58,11 +59,12 @@ def fixed_steps(
     steps: int,
     tol: float | None,
     may_watch: bool = False,
+    as_in_format_1: bool = False,
 ) -> Algorithm:
     """Sampling, and agents whose data differ, each leave an error in proportion to the step.
     A correction removes the second; otherwise the step has to shrink."""
     world = block.site.world
-    facts = block.noisy, steps, tol, may_watch and type(algorithm) in _WATCHED
+    facts = block.noisy, steps, tol, may_watch and type(algorithm) in _WATCHED, as_in_format_1
     planned = _plan(algorithm, network, *facts) if world.rank == 0 else None
     changes, step = world.broadcast(planned)
     if isinstance(algorithm, OptimisticAdam):
@@ -78,15 +80,20 @@ def _plan(
     steps: int,
     tol: float | None,
     is_watched: bool,
+    as_in_format_1: bool,
 ) -> tuple[dict[str, Any], float]:
     """The keys to set, and the step at a curvature of 1."""
     step = stable_step(algorithm, network)
     if algorithm.schedule:
         return {}, step
     is_corrected = algorithm.tracking or algorithm.exact_diffusion
-    is_biased = not is_corrected and network.agents > 1 and not _averages(network)
+    ends_in_agreement = mixing_gap(network) > 1 - 1e-9 and (
+        as_in_format_1 or not network.is_changing
+    )
+    is_biased = not is_corrected and network.agents > 1 and not ends_in_agreement
     changes: dict[str, Any] = {}
     is_open = algorithm.tracking is algorithm.exact_diffusion is None
+    is_open &= not (as_in_format_1 and needs_ratio(network))
     if is_biased and is_open and (is_watched or type(algorithm) is DOL):
         name = "exact_diffusion" if network.is_balanced and not network.is_changing else "tracking"
         corrected = stable_step(replace(algorithm, **{name: True}), network)  # type: ignore[arg-type]
@@ -99,11 +106,6 @@ def _plan(
     elif is_watched:
         changes["schedule"] = "adaptive"
     return changes, step
-
-
-def _averages(network: Network) -> bool:
-    """Whether every exchange ends in agreement."""
-    return not network.is_changing and mixing_gap(network) > 1 - 1e-9
 
 
 def _decay(algorithm: Algorithm, steps: int, tol: float | None) -> dict[str, Any]:

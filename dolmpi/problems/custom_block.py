@@ -25,6 +25,7 @@ _TAKEN_NAMES = {"step", "consensus", "stationarity"}
 
 class CustomBlock(Block):
     evaluation_cost = pause_cost = 25.0  # a pause takes this many of the quickest Python steps
+    may_rotate = True
 
     def __init__(
         self,

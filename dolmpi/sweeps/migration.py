@@ -45,5 +45,6 @@ def with_fixed_steps(spec: Spec, load: Loader) -> tuple[Spec, Loader]:
     site = Site(World(), spec.network.perron, settings.objective, settings.seed)
     block = load(spec.problem, site)
     network = algorithm.runs_on(spec.network, block.sets)
-    algorithm = fixed_steps(algorithm, block, network, settings.most_steps, settings.tol)
+    limits = settings.most_steps, settings.tol
+    algorithm = fixed_steps(algorithm, block, network, *limits, as_in_format_1=True)
     return replace(spec, algorithm=algorithm), lambda *_: block

@@ -95,6 +95,28 @@ def test_private_variables_on_unlike_scales():
     assert result.variables["own"] == pytest.approx(4 / costs / (1 / costs).sum(), abs=4e-6)
 
 
+@pytest.mark.parametrize("curvatures", [np.logspace(0, -7, 12), [1, 0.5, 1e-7], [1, 0.5, 1e-12]])
+def test_a_slow_direction_is_solved_or_at_least_seen(curvatures):
+    def agent(k):
+        return dm.Local(gradients=lambda x, _: curvatures * (x - k))
+
+    problem = dm.Custom(agent, np.zeros(len(curvatures)))
+    result = dm.solve(problem, network=RING, budget=1000, verbose=False)
+    is_right = np.allclose(result.x, 1.5, rtol=1e-6)
+    assert (result.status == "converged") == is_right == (min(curvatures) > 1e-10)
+
+
+def test_a_field_in_one_variable_may_rotate():
+    """A rotation about (1, 1) that is stronger far away, so that no secant foretells it."""
+
+    def field(x, _):
+        return np.array([[0, 1], [-1, 0]]) @ (x - 1) * (1 + (x - 1) @ (x - 1) / 100)
+
+    problem = dm.Custom(lambda k: dm.Local(gradients=field), np.array([9.0, 0.0]))
+    result = dm.solve(problem, network=RING, verbose=False)
+    assert (result.status, *result.x) == ("converged", pytest.approx(1), pytest.approx(1))
+
+
 def test_a_matrix_game_with_unlike_agents():
     payoffs = 1e3 * np.random.default_rng(0).normal(size=(4, 12, 9))
     result = dm.solve(dm.MatrixGame(list(payoffs)), verbose=False)

@@ -123,18 +123,19 @@ class Anderson:
             self.eta = 0.5 / rate
         return Outcome(True, False, move, change, bool(is_endless), is_repelled)
 
-    def propose(self, secants: Secants) -> tuple[np.ndarray, np.ndarray]:
+    def propose(self, secants: Secants) -> tuple[np.ndarray, np.ndarray, float]:
         """The next trial's point and lead: a step of z <- (eta T(z) + a) / (eta + 1), from the
-        combination of the secants whose e is least."""
+        combination of the secants whose e is least. Also gives how many times that multiplies the
+        leads' rounding errors."""
         share = self.eta / (1 + self.eta)
         point = self.point + share * (self.residual - (self.point - self.anchor) / self.eta)
         self.is_plain = not secants.count or self.misses > _MOST_MISSES
         if self.is_plain:
-            return point, self.lead
+            return point, self.lead, 0.0
         products = self.known[0] - self.known[1] / self.eta
         weights, self.gain, self.risk = secants.fit(products, self.eta, self.doubt)
         shift, lead = secants.combination(weights)
-        return point - share * shift, self.lead - lead
+        return point - share * shift, self.lead - lead, abs(weights).sum()
 
     def _doubt(self, before: float, after: float) -> None:
         promised = np.sqrt(max(before**2 - self.gain, 0.0))

@@ -20,6 +20,7 @@ _VECTORS = 40  # of float64 for each agent, with the fewest secants
 _LONGEST_CYCLE = 27  # steps
 _PATIENCE = 3000  # steps
 _DIVERGED_GROWTH = 1e20  # of the residual
+_DRIFT = 1e-4  # of the residual: what rounding in the tracker may add to it
 _MOST_RETREATS = 40  # in a row
 
 
@@ -37,6 +38,7 @@ class _Cycle:
     retreats: int = 0
     is_repairing: bool = False  # whether its first step, still to come, renews the tracker
     drift: float = 0.0  # of the tracker, as its last repair left it
+    headroom: float = math.inf  # how many times mixing may multiply its rounding errors
     asked_at: float = math.inf  # the residual at which the problem last tested itself
     outcome: str = ""  # of the run, once steps can do no more
     reason: str = ""
@@ -54,7 +56,7 @@ class Solver:
         # Fewer than three optimistic steps do not damp a rotation, and an even number would take
         # a swing to and fro for a fixed point.
         self._cycle = _Cycle(start, start, length=1 if space.is_minimisation else 3)
-        self._tuning = Tuning(start, ones, ones, ones)
+        self._tuning = Tuning(start, *[ones] * 5)
         self._search = Anderson.at(start, np.zeros(start.shape), space.epsilon)
         agents = controls.network.agents
         self._unknowns = int(space.sizes @ np.where(space.is_private, agents, 1))
@@ -75,7 +77,8 @@ class Solver:
         cycle, controls, verdict = self._cycle, self._controls, None
         if cycle.is_repairing:
             cycle.is_repairing = False
-            self._search.lead = controls.program.state()["tracker_lead"].astype(float)
+            if not self._search.is_begun:
+                self._search.lead = controls.program.state()["tracker_lead"].astype(float)
             self._steer()
         if step == cycle.stop and not cycle.outcome:
             verdict = self._end_cycle(step) if step else self._begin()
@@ -128,11 +131,12 @@ class Solver:
         if stopping.level > _DIVERGED_GROWTH and not sizes.is_exhausted:
             return self._end(verdicts.REPELLED)
         cycle.drift = drift if math.isnan(cycle.drift) else cycle.drift
-        if drift > max(norm(sizes.residual), norm(sizes.rounding), 4 * cycle.drift):
-            self._search.is_begun = False
-            self._try(z, None)
+        if drift > max(norm(sizes.residual) / 10, norm(sizes.rounding), 4 * cycle.drift):
+            self._restart(z, None)  # the secants have the shift in them, and would amplify it
             return None
-        if outcome.is_endless:
+        lead_rounding = self._space.epsilon * cycle.length * norm(sizes.pull)
+        cycle.headroom = (_DRIFT * norm(sizes.residual) - drift) / lead_rounding
+        if outcome.is_endless and outcome.move > norm(sizes.iterate) / 100:
             return self._end(verdicts.NO_SOLUTION)
         return self._conclude(step, z, sizes, may_stop=not outcome.is_repelled)
 
@@ -181,7 +185,9 @@ class Solver:
                 verdict = self._tested(points, stopping.is_solved)
         if not verdict and (moved := self._block.precondition(points, step, residual)) is not None:
             self._start_over(self._space.iterates(moved))
-        elif not self._go_on(is_exhausted=sizes.is_exhausted) and sizes.is_exhausted:
+        elif (
+            not self._go_on(is_exhausted=sizes.is_exhausted and not verdict) and sizes.is_exhausted
+        ):
             failure = verdicts.at_rounding(stopping.error, points.dtype)
             return self._end(verdict or self._tested(points, stopping.is_close) or failure)
         elif controls.may_give_up and (stall := stopping.stalled(step, verdicts.OTHER_PROBLEMS)):
@@ -199,24 +205,24 @@ class Solver:
     def _go_on(self, suspects: np.ndarray | None = None, is_exhausted: bool = False) -> bool:
         """Set up the next cycle, with shorter steps for any `suspects`. Says if it is a restart."""
         space, cycle, search, tuning = self._space, self._cycle, self._search, self._tuning
-        root, level, mu = self._root, self._stopping.level, tuning.mu
+        root, mu = self._root, tuning.mu
         is_unstable = suspects is not None
         if search.is_begun and (is_unstable or is_exhausted or tuning.is_due(cycle.count)):
             z, move = space.project(search.point * root), search.residual * root / cycle.length
-            mu = tuning.measure(space, z, move, level, self._contraction())
+            mu = tuning.measure(space, z, move, self._contraction())
         if suspects is not None:
             mu = np.minimum(mu, tuning.mu / 4**suspects)
         is_forgetful = (
             self._secants.capacity < self._unknowns and cycle.count > 8 * self._secants.capacity
         )
         if is_unstable or tuning.is_worthwhile(mu):
-            self._stopping.rescale((mu / tuning.mu)[space.sizes > 0].min())
-            tuning.adopt(mu, level, was_smooth=not cycle.has_missed)
+            self._stopping.rescale(mu / tuning.mu)
+            tuning.adopt(mu, was_smooth=not cycle.has_missed)
         elif is_forgetful and cycle.length < _LONGEST_CYCLE:
             cycle.length *= 3  # fewer modes then outlast a cycle, and reductions are rarer
         else:
-            point, lead = search.propose(self._secants)
-            self._try(point * root, lead)
+            point, lead, magnification = search.propose(self._secants)
+            self._try(point * root, None if magnification > cycle.headroom else lead)
             return False
         self._restart(search.point * root, search.lead)
         return True
@@ -228,14 +234,14 @@ class Solver:
             tuning.mu = np.ones(len(tuning.mu))
         else:
             tuning.guess(self._space, z, self._contraction())
-        tuning.adopt(tuning.mu, self._stopping.level, was_smooth=True)
+        tuning.adopt(tuning.mu, was_smooth=True)
         self._stopping.start_over()
         self._cycle.asked_at = math.inf
         self._show(z)
         self._restart(z, None)
 
     def _restart(self, z: np.ndarray, lead: np.ndarray | None) -> None:
-        """A cycle is now another map, of which the secants know nothing."""
+        """With no secants, as when a cycle has become another map."""
         cycle = self._cycle
         cycle.count, cycle.drift, cycle.has_missed, self._secants.added = 0, 0.0, False, 0
         self._search = Anderson.at(

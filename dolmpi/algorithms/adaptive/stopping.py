@@ -44,13 +44,14 @@ class Stopping:
     first: np.ndarray  # residual of each segment, for a unit of step size
     level: float = 1.0  # the residual, as a share of the first
     peak: float = 0.0  # of the level, since a step size last shrank
-    largest: float = 1.0  # amplification
+    largest: float = 1.0  # amplification, of those seen near the solution
     recent: float = 1.0  # the largest since the level was `recent_at`
     recent_at: float = 1.0
     halved_to: float = 1.0
     halved_at: int = 0  # the step
     error: float = math.inf  # relative, as estimated; on the safe side
     size: float = 0.0  # to which the error is relative
+    has_passed: bool = False
     is_solved: bool = False
     is_close: bool = False  # within the accuracy, but with no margin
 
@@ -61,10 +62,11 @@ class Stopping:
             accuracy, space.epsilon, patience, space.sizes > 0, *np.zeros((2, len(space.sizes)))
         )
 
-    def rescale(self, growth: float) -> None:
-        """The step sizes have grown by at least this factor, and residuals with them."""
-        self.peak = self.level if growth < 1 / 1.5 else self.peak
-        self.largest, self.recent = max(self.largest / growth, 1), max(self.recent / growth, 1)
+    def rescale(self, factors: np.ndarray) -> None:
+        """The segments' step sizes have been multiplied by these, and amplifications divided."""
+        least, most = factors[self.is_present].min(), factors[self.is_present].max()
+        self.peak = self.level if least < 1 / 1.5 else self.peak
+        self.largest, self.recent = max(self.largest / max(most, 1), 1), max(self.recent / least, 1)
 
     def start_over(self) -> None:
         """The coordinates have changed, and only the level carries over."""
@@ -79,14 +81,11 @@ class Stopping:
             self.first = np.maximum(residuals, 1e-300) / sizes.units / self.level
         self._follow(step, max(residual, 1e-300) / norm(self.first * sizes.units))
         amplification = np.fmax(move / (change + norm(sizes.rounding)), 1)
-        self.largest = max(self.largest, amplification)
         if amplification >= self.recent or self.level < _EVIDENCE * self.recent_at:
             self.recent, self.recent_at = amplification, self.level
-        small = self.epsilon**0.25
-        # An old, huge amplification is that of a flat region far away.
-        cautious = max(self.recent, min(self.largest, 1 / small))
 
         # What is zero at the solution has to be measured against something else.
+        small = self.epsilon**0.25
         whole, travelled, pull = map(norm, (sizes.iterate, sizes.travelled, sizes.pull))
         least = max(small * max(whole, travelled, pull), 1e-300)
         self.size = max(
@@ -97,11 +96,17 @@ class Stopping:
         self.extents = np.maximum(self.extents, matters * sizes.iterate * sizes.units)
         own_sizes = np.maximum(sizes.iterate, small**0.5 * self.extents / sizes.units)
         own_error = (residuals / own_sizes).max(initial=0.0, where=self.extents > 0)
+        if amplification * residual <= whole:  # else it may be that of a flat region far away
+            self.largest = max(self.largest, amplification)
+        cautious = max(self.recent, self.largest)
         self.error = max(cautious * residual / self.size, self.recent * own_error)
 
-        has_stayed = sizes.is_exhausted and travelled <= self.size / 2 and self.largest < 1 / small
+        has_stayed = sizes.is_exhausted and travelled <= self.size / 2 and cautious < 1 / small
         is_credible = self.level <= _EVIDENCE * self.peak or has_stayed
-        self.is_solved = bool(is_credible and self.error <= self.accuracy / _MARGIN)
+        # Twice in a row, so that a move has tried the direction of what residual is left.
+        is_measured = change > 4 * norm(sizes.rounding) or sizes.is_exhausted
+        passes = bool(is_credible and is_measured and self.error <= self.accuracy / _MARGIN)
+        self.is_solved, self.has_passed = passes and (self.has_passed or sizes.is_exhausted), passes
         is_still = self.is_close and move <= self.accuracy * self.size
         self.is_close = bool(is_still or (is_credible and self.error <= self.accuracy))
 

@@ -8,7 +8,7 @@ from dolmpi.algorithms.adaptive.probing import Probe, search_steps
 from dolmpi.algorithms.adaptive.saving import ByAgent
 from dolmpi.algorithms.adaptive.space import Space
 
-_FIRST_PROBE = 12  # cycles after a change
+_FIRST_PROBE, _LATEST_PROBE = 12, 200  # cycles after a change
 _WORTHWHILE = 3  # the least factor of a change, which costs the secants
 
 
@@ -18,7 +18,8 @@ class Tuning:
     mu: np.ndarray
     highest: np.ndarray  # that mu has been
     distances: np.ndarray  # that the segments are expected to go, in proportion
-    level: float = 1.0  # of the residual, at the last change
+    speeds: np.ndarray  # the norms of their fields, at the last probe
+    first_speeds: np.ndarray  # and at the last change
     probe_at: float = _FIRST_PROBE  # in cycles since then
     first_probe: float = _FIRST_PROBE
 
@@ -30,10 +31,11 @@ class Tuning:
         self.probed, self.distances = z, 1 / np.where(speeds > 0, speeds, 1)
         mu = np.where(sizes > 0, sizes / 10, 0.01) * self.distances
         facts = speeds, sizes, self.distances, _share(space), disagreement
+        self.speeds = self.first_speeds = speeds
         self.mu = self.highest = search_steps(space, probe, mu, *facts, is_guess=True)
 
     def measure(
-        self, space: Space, z: np.ndarray, move: np.ndarray, level: float, disagreement: float
+        self, space: Space, z: np.ndarray, move: np.ndarray, disagreement: float
     ) -> np.ndarray:
         """Collective: the step sizes that suit z, from which a step makes that move."""
         squares = map(space.squares, (move, z, z - self.probed))
@@ -43,10 +45,12 @@ class Tuning:
             self.distances = np.sqrt(self.distances * np.where(gone > 0, gone, 1))
         probe = Probe(space, z)
         probe.aim(move)
-        facts = moves / self.mu, sizes, self.distances, _share(space), disagreement
+        self.speeds = moves / self.mu
+        facts = self.speeds, sizes, self.distances, _share(space), disagreement
         mu = search_steps(space, probe, self.mu, *facts, is_guess=False)
         # A step grows past its record only as the gradient falls: mixing crosses what is flat.
-        return np.minimum(mu, np.maximum(self.highest, 2 * max(self.level / level, 1) * self.mu))
+        fall = np.fmax(self.first_speeds / self.speeds, 1)
+        return np.minimum(mu, np.maximum(self.highest, 2 * fall * self.mu))
 
     def is_due(self, cycles: int) -> bool:
         """Probes get rarer while the step sizes stay."""
@@ -57,10 +61,13 @@ class Tuning:
     def is_worthwhile(self, mu: np.ndarray) -> bool:
         return bool(((mu > _WORTHWHILE * self.mu) | (mu < self.mu / _WORTHWHILE)).any())
 
-    def adopt(self, mu: np.ndarray, level: float, was_smooth: bool) -> None:
+    def adopt(self, mu: np.ndarray, was_smooth: bool) -> None:
         """Changes get rarer too, unless they only follow a curvature that changes smoothly."""
-        self.mu, self.highest, self.level = mu, np.maximum(self.highest, mu), level
-        self.probe_at = self.first_probe = _FIRST_PROBE if was_smooth else 1.3 * self.first_probe
+        self.mu, self.highest, self.first_speeds = mu, np.maximum(self.highest, mu), self.speeds
+        self.first_probe = (
+            _FIRST_PROBE if was_smooth else min(1.3 * self.first_probe, _LATEST_PROBE)
+        )
+        self.probe_at = self.first_probe
 
 
 def _share(space: Space) -> float:

@@ -7,7 +7,7 @@ from dolmpi.algorithms.controller import Verdict
 NO_SOLUTION = Verdict(
     "no solution",
     "the iterates move off without bound while the gradient does not vanish, so there seems to be "
-    "no solution; check the gradients, or add a constraint set or a penalty",
+    "no solution, or none with a condition number below 1e10; check the gradients, or add a constraint set or a penalty",
 )
 REPELLED = Verdict(
     "diverged",
