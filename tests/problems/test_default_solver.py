@@ -56,6 +56,7 @@ AWKWARD = {
     "nearly solved": (lambda x, y: (x - 1) * [1, 1e-4], towards_one, [1, 1.00001], [1], [1, 1, 1]),
     "flat far away": (lambda x, y: np.tanh(x - 2), towards_one, [1e6], [0], [2, 1]),
     "flat at the start": (lambda x, y: x**3 - 8, lambda x, y: 1 - y**3, [0], [0], [2, 1]),
+    "steep and flat": (lambda x, y: np.exp(x) - 1, lambda x, y: 1 - np.exp(y), [60], [-60], [0, 0]),
     "undefined nearby": (lambda x, y: np.log(x) - 1, towards_one, [1e3], [0], [math.e, 1]),
     "overflow nearby": (lambda x, y: math.exp(x) - 1, towards_one, -30, [0], [0, 1]),
     "a maximum nearby": (lambda x, y: x**3 - x, towards_one, [1e-3], [0], [1, 1]),

@@ -16,7 +16,7 @@ from dolmpi.algorithms.adaptive.tuning import Tuning
 from dolmpi.algorithms.controller import Common, Controls, Rows, Verdict
 from dolmpi.memory import require_memory
 
-_VECTORS = 40  # of float64 for each agent, with the fewest secants
+_VECTORS = 50  # of float64 for each agent, with the fewest secants
 _LONGEST_CYCLE = 27  # steps
 _PATIENCE = 3000  # steps
 _DIVERGED_GROWTH = 1e20  # of the residual
