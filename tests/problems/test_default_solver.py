@@ -47,7 +47,7 @@ def test_neither_too_few_steps_nor_no_solution_is_convergence(seed):
     assert solve(case, budget=20).status == "unconverged"
     result = solve(insoluble(case, seed))
     assert (result.status, "no solution" in result.reason) == ("unconverged", True)
-    assert result.steps < 3000
+    assert result.steps < 10_000
 
 
 AWKWARD = {

@@ -1,4 +1,4 @@
-"""A test of convergence that no choice of units, and no flat or steep start, can fool.
+"""A test of convergence that depends neither on units nor on how flat or steep the start is.
 
 A small residual r says little: the error is r times the problem's condition number. That number
 shows as the amplification |move| / |change of r|, so the error is taken to be r times the largest
@@ -28,6 +28,11 @@ class Sizes(NamedTuple):
     travelled: np.ndarray  # from the start
     pull: np.ndarray  # how far agents' own gradients would move them in a step
     units: np.ndarray  # what turns these into the segment's own units
+
+    @property
+    def bound(self) -> np.ndarray:
+        """On the residual that exact arithmetic would have given."""
+        return np.maximum(self.residual, self.rounding)
 
     @property
     def is_exhausted(self) -> bool:
@@ -75,40 +80,23 @@ class Stopping:
 
     def observe(self, step: int, sizes: Sizes, move: float, change: float) -> None:
         """The residual is now of these sizes, and the last move changed it by `change`."""
-        residuals = np.maximum(sizes.residual, sizes.rounding)
-        residual = max(norm(sizes.residual), norm(sizes.rounding))
-        if not self.first.any():
-            self.first = np.maximum(residuals, 1e-300) / sizes.units / self.level
-        self._follow(step, max(residual, 1e-300) / norm(self.first * sizes.units))
-        amplification = np.fmax(move / (change + norm(sizes.rounding)), 1)
-        if amplification >= self.recent or self.level < _EVIDENCE * self.recent_at:
-            self.recent, self.recent_at = amplification, self.level
-
-        # What is zero at the solution has to be measured against something else.
-        small = self.epsilon**0.25
-        whole, travelled, pull = map(norm, (sizes.iterate, sizes.travelled, sizes.pull))
-        least = max(small * max(whole, travelled, pull), 1e-300)
-        self.size = max(
-            whole if sizes.is_exhausted else sizes.iterate[self.is_present].min(), least
-        )
-        # A segment that runs down an endless slope gets a huge step, and so a tiny weight.
-        matters = sizes.iterate > least
-        self.extents = np.maximum(self.extents, matters * sizes.iterate * sizes.units)
-        own_sizes = np.maximum(sizes.iterate, small**0.5 * self.extents / sizes.units)
-        own_error = (residuals / own_sizes).max(initial=0.0, where=self.extents > 0)
-        if amplification * residual <= whole:  # else it may be that of a flat region far away
-            self.largest = max(self.largest, amplification)
-        cautious = max(self.recent, self.largest)
-        self.error = max(cautious * residual / self.size, self.recent * own_error)
-
-        has_stayed = sizes.is_exhausted and travelled <= self.size / 2 and cautious < 1 / small
-        is_credible = self.level <= _EVIDENCE * self.peak or has_stayed
-        # Twice in a row, so that a move has tried the direction of what residual is left.
+        self._follow(step, sizes)
+        self._amplify(sizes, np.fmax(move / (change + norm(sizes.rounding)), 1))
+        self._estimate(sizes)
+        # A start at the solution leaves the residual no room to fall.
+        is_near_start = norm(sizes.travelled) <= self.size / 2 and self.recent < self.epsilon**-0.25
+        is_credible = self.level <= _EVIDENCE * self.peak or (sizes.is_exhausted and is_near_start)
+        is_within = is_credible and self.error <= self.accuracy
         is_measured = change > 4 * norm(sizes.rounding) or sizes.is_exhausted
-        passes = bool(is_credible and is_measured and self.error <= self.accuracy / _MARGIN)
-        self.is_solved, self.has_passed = passes and (self.has_passed or sizes.is_exhausted), passes
-        is_still = self.is_close and move <= self.accuracy * self.size
-        self.is_close = bool(is_still or (is_credible and self.error <= self.accuracy))
+        passes = is_within and is_measured and self.error <= self.accuracy / _MARGIN
+        # Twice in a row, so that a move has tried the direction of what residual is left.
+        is_confirmed = passes and (self.has_passed or sizes.is_exhausted)
+        is_stuck = step > self.halved_at + max(self.halved_at, self.patience / 30)
+        self.is_solved, self.has_passed = (
+            bool(is_confirmed or (is_within and is_stuck)),
+            bool(passes),
+        )
+        self.is_close = bool(is_within or (self.is_close and move <= self.accuracy * self.size))
 
     def solved(self) -> Verdict:
         error = min(self.error, self.accuracy)
@@ -123,10 +111,34 @@ class Stopping:
             f"{self.level:.1e} of its first value; {advice}",
         )
 
-    def _follow(self, step: int, level: float) -> None:
-        self.level, self.peak = level, max(self.peak, level)
+    def _follow(self, step: int, sizes: Sizes) -> None:
+        if not self.first.any():
+            self.first = np.maximum(sizes.bound, 1e-300) / sizes.units / self.level
+        self.level = max(norm(sizes.bound), 1e-300) / norm(self.first * sizes.units)
+        self.peak = max(self.peak, self.level)
         if self.level < self.halved_to / 2:
             self.halved_to, self.halved_at = self.level, step
+
+    def _amplify(self, sizes: Sizes, amplification: float) -> None:
+        if amplification >= self.recent or self.level < _EVIDENCE * self.recent_at:
+            self.recent, self.recent_at = amplification, self.level
+        # One that puts the solution far away may be a flat region's, and is let go in time.
+        if amplification * norm(sizes.bound) <= norm(sizes.iterate):
+            self.largest = max(self.largest, amplification)
+
+    def _estimate(self, sizes: Sizes) -> None:
+        small, whole = self.epsilon**0.25, norm(sizes.iterate)
+        # What is zero at the solution has to be measured against something else.
+        least = max(small * max(whole, norm(sizes.travelled), norm(sizes.pull)), 1e-300)
+        smallest = sizes.iterate[self.is_present].min()
+        self.size = max(whole if sizes.is_exhausted else smallest, least)
+        joint = max(self.recent, self.largest) * norm(sizes.bound) / self.size
+        # A segment on an endless slope gets a huge step, and so a tiny weight in the joint norm.
+        matters = sizes.iterate > least
+        self.extents = np.maximum(self.extents, matters * sizes.iterate * sizes.units)
+        own_sizes = np.maximum(sizes.iterate, small**0.5 * self.extents / sizes.units)
+        own = (sizes.bound / own_sizes).max(initial=0.0, where=self.extents > 0)
+        self.error = max(joint, self.recent * own)
 
 
 def norm(by_segment: np.ndarray) -> float:

@@ -7,7 +7,8 @@ from dolmpi.algorithms.controller import Verdict
 NO_SOLUTION = Verdict(
     "no solution",
     "the iterates move off without bound while the gradient does not vanish, so there seems to be "
-    "no solution, or none with a condition number below 1e10; check the gradients, or add a constraint set or a penalty",
+    "no solution, or none with a condition number below 1e10; check the gradients, or add a "
+    "constraint set or a penalty",
 )
 REPELLED = Verdict(
     "diverged",
@@ -22,8 +23,8 @@ NOT_FINITE = Verdict(
 BELOW_ROUNDING = Verdict("stalled", "rounding allows no more accuracy; raise tol")
 
 OTHER_PROBLEMS = (
-    "gradients that jump, or a problem that is not convex-concave, may need a step size and a "
-    "schedule, and sampled gradients must come with `sample`"
+    "there may be no solution, so try a penalty; gradients that jump, or a problem that is not "
+    "convex-concave, may need a step size and a schedule; sampled gradients need `sample`"
 )
 
 
@@ -32,6 +33,5 @@ def at_rounding(error: float, dtype: np.dtype) -> Verdict:
     return Verdict(
         "stalled",
         f"the steps have shrunk to rounding error, but the relative error may be as large as "
-        f"{min(1.0, error):.0e}; the problem may have no solution or be ill-conditioned, so add a "
-        f"penalty or {cure}; {OTHER_PROBLEMS}",
+        f"{min(1.0, error):.0e}; if the problem is ill-conditioned, {cure}; {OTHER_PROBLEMS}",
     )
