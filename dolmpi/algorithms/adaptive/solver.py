@@ -52,11 +52,11 @@ class Solver:
         what = "the default solver, unlike a given step size,"
         require_memory(_VECTORS * 8 * self._block.start.size, what, on_every_rank=True)
         self._space = space = Space(controls)
-        start, ones = space.iterates(self._block.start), np.ones(len(space.sizes))
+        start = space.iterates(self._block.start)
         # Fewer than three optimistic steps do not damp a rotation, and an even number would take
         # a swing to and fro for a fixed point.
         self._cycle = _Cycle(start, start, length=1 if space.is_minimisation else 3)
-        self._tuning = Tuning(start, *[ones] * 5)
+        self._tuning = Tuning.at(start, len(space.sizes))
         self._search = Anderson.at(start, np.zeros(start.shape), space.epsilon)
         agents = controls.network.agents
         self._unknowns = int(space.sizes @ np.where(space.is_private, agents, 1))

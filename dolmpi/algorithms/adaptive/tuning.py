@@ -23,6 +23,12 @@ class Tuning:
     probe_at: float = _FIRST_PROBE  # in cycles since then
     first_probe: float = _FIRST_PROBE
 
+    @classmethod
+    def at(cls, z: np.ndarray, segments: int) -> "Tuning":
+        """Before `guess`."""
+        ones = np.ones(segments)
+        return cls(z, ones, ones, ones, ones, ones)
+
     def guess(self, space: Space, z: np.ndarray, disagreement: float) -> None:
         """Collective: find step sizes at z, knowing nothing of the problem's units."""
         probe = Probe(space, z)

@@ -67,7 +67,7 @@ class SampledSolver:
         self._start = start = controls.block.start.astype(float)
         ones, zeros = np.ones(len(space.sizes)), np.zeros(len(space.sizes))
         self._course = _Course(space.iterates(start), ones, ones)
-        self._tuning = Tuning(start, ones, ones, ones)
+        self._tuning = Tuning.at(start, len(ones))
         self._epoch = Epoch.at(start, space)
         self._accuracy = Accuracy(zeros, zeros)
 
@@ -200,14 +200,14 @@ class SampledSolver:
         heading = epoch.window - epoch.first
         (squares,) = space.means(space.squares(heading))
         lengths = np.sqrt(np.where(squares > 0, course.usual_move / squares, 0)) / course.caution
-        mu = tuning.measure(space, course.safe, heading * space.spread(lengths), 1.0, _CONTRACTION)
+        mu = tuning.measure(space, course.safe, heading * space.spread(lengths), _CONTRACTION)
         # Only a segment that is on its way gains by a longer step. At a kink, none is short enough.
         most = np.where(
             epoch.is_confined(), np.where(epoch.independence() < _INDEPENDENT, 0.5, 1), 2
         )
         factors = np.clip(mu / tuning.mu, 1 / 4, most)
         course.usual_move = course.usual_move * np.maximum(factors, 1) ** 2
-        tuning.adopt(factors * tuning.mu, 1.0, was_smooth=True)
+        tuning.adopt(factors * tuning.mu, was_smooth=True)
 
     def _exceeds(self, squares: np.ndarray, limits: np.ndarray) -> bool:
         """In the metric of the step sizes, and by more than rounding."""
