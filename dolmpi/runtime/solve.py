@@ -140,7 +140,7 @@ def check_kind(given: object, base: type, call: str) -> None:
 
 def summarised(result: Result, world: World, outputs: Outputs) -> Result:
     if world.rank == 0 and (outputs.verbose or (result.signal and result.folder)):
-        log.info(summary(result, result.folder and partial(_resume_call, result.folder)))
+        log.info(summary(result, partial(_resume_call, result.folder) if result.folder else None))
     return result
 
 
