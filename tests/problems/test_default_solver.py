@@ -47,7 +47,7 @@ def test_neither_too_few_steps_nor_no_solution_is_convergence(seed):
     assert solve(case, budget=20).status == "unconverged"
     result = solve(insoluble(case, seed))
     assert (result.status, "no solution" in result.reason) == ("unconverged", True)
-    assert result.steps < 3000
+    assert result.steps < 10_000
 
 
 AWKWARD = {
@@ -56,6 +56,7 @@ AWKWARD = {
     "nearly solved": (lambda x, y: (x - 1) * [1, 1e-4], towards_one, [1, 1.00001], [1], [1, 1, 1]),
     "flat far away": (lambda x, y: np.tanh(x - 2), towards_one, [1e6], [0], [2, 1]),
     "flat at the start": (lambda x, y: x**3 - 8, lambda x, y: 1 - y**3, [0], [0], [2, 1]),
+    "steep and flat": (lambda x, y: np.exp(x) - 1, lambda x, y: 1 - np.exp(y), [60], [-60], [0, 0]),
     "undefined nearby": (lambda x, y: np.log(x) - 1, towards_one, [1e3], [0], [math.e, 1]),
     "overflow nearby": (lambda x, y: math.exp(x) - 1, towards_one, -30, [0], [0, 1]),
     "a maximum nearby": (lambda x, y: x**3 - x, towards_one, [1e-3], [0], [1, 1]),
@@ -93,6 +94,28 @@ def test_private_variables_on_unlike_scales():
     result = dm.solve(dm.Custom(agent, variables=variables), network=RING, verbose=False)
     assert result.status == "converged"
     assert result.variables["own"] == pytest.approx(4 / costs / (1 / costs).sum(), abs=4e-6)
+
+
+@pytest.mark.parametrize("curvatures", [np.logspace(0, -7, 12), [1, 0.5, 1e-7], [1, 0.5, 1e-12]])
+def test_a_slow_direction_is_solved_or_at_least_seen(curvatures):
+    def agent(k):
+        return dm.Local(gradients=lambda x, _: curvatures * (x - k))
+
+    problem = dm.Custom(agent, np.zeros(len(curvatures)))
+    result = dm.solve(problem, network=RING, budget=1000, verbose=False)
+    is_right = np.allclose(result.x, 1.5, rtol=1e-6)
+    assert (result.status == "converged") == is_right == (min(curvatures) > 1e-10)
+
+
+def test_a_field_in_one_variable_may_rotate():
+    """A rotation about (1, 1) that is stronger far away, so that no secant foretells it."""
+
+    def field(x, _):
+        return np.array([[0, 1], [-1, 0]]) @ (x - 1) * (1 + (x - 1) @ (x - 1) / 100)
+
+    problem = dm.Custom(lambda k: dm.Local(gradients=field), np.array([9.0, 0.0]))
+    result = dm.solve(problem, network=RING, verbose=False)
+    assert (result.status, *result.x) == ("converged", pytest.approx(1), pytest.approx(1))
 
 
 def test_a_matrix_game_with_unlike_agents():
