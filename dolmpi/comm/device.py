@@ -1,6 +1,5 @@
 """Sending other ranks the rows of a message that is a tensor on a device."""
 
-from contextlib import ExitStack
 from typing import Any
 
 import numpy as np
@@ -9,7 +8,6 @@ from mpi4py import MPI
 from torch import Tensor
 
 from dolmpi.comm.collective import INCOMING, OUTGOING, Collective
-from dolmpi.comm.links import Traffic
 from dolmpi.comm.mpi import MpiWorld
 from dolmpi.comm.native import C_FUNCTIONS
 from dolmpi.comm.transport import TURN
@@ -27,17 +25,9 @@ class DeviceTransport(Collective):
     but not in all collectives. With any other library, rows pass through one pinned buffer."""
 
     def __init__(
-        self,
-        world: MpiWorld,
-        traffic: tuple[Traffic, Traffic],
-        first_agent: int,
-        like: np.ndarray,
-        now: np.ndarray,
-        waited: np.ndarray,
-        cleanup: ExitStack,
-        device: Any,
+        self, world: MpiWorld, traffic: Any, first: int, like: np.ndarray, *rest: Any, device: Any
     ) -> None:
-        super().__init__(world, traffic, first_agent, like, now, waited, cleanup)
+        super().__init__(world, traffic, first, like, *rest)
         self._device, dtype = torch.device(device), getattr(torch, like.dtype.name)
         heard, width = traffic[INCOMING].most_rows, like.shape[1]
         self._inbox = torch.zeros((heard, width), dtype=dtype, device=device)
