@@ -43,61 +43,86 @@ def lower_bound(
     Work stops once the bound reaches `wanted`, or if it plainly will not. `whitening` is of about
     the risk's curvature, and affects only how soon the bound is tight.
     """
-    rows, shares, harm, w = risk.rows, risk.shares, risk.harm(x), risk.weights(x)
-    slopes, best, before, is_stuck = risk.slopes(x)[0], 0.0, math.inf, False
+    rows, w = risk.rows, risk.weights(x)
+    slopes, best, outside, is_stuck = risk.slopes(x)[0], 0.0, math.inf, False
     centre = w  # where the ridge's gradient is taken; it follows the Newton steps
     for round_ in range(_ROUNDS + 1):
-        slopes = _balanced(risk, slopes) if rows.intercept else slopes
-        sizes = np.abs(slopes) if risk.is_logistic else np.maximum(np.abs(slopes), harm)
-        offsets = _entropies(sizes) if risk.is_logistic else -slopes * rows.target - sizes**2 / 2
-        bends = risk.bends(x, slopes)
-        offset, pull, bend = rows.sums(shares * offsets, shares * sizes, shares * bends)
-        gradient, reach = rows.combination(shares * slopes), risk.radius * pull
-        outside = _charge(risk, gradient + _nearest(risk, -gradient, reach), value)
-        best = max(best, offset - outside)
+        point, before = _DualPoint.near(risk, x, slopes), outside
+        outside = _charge(
+            risk, point.gradient + _nearest(risk, -point.gradient, point.reach), value
+        )
+        best = max(best, point.offset - outside)
         if round_ == _ROUNDS or best >= (value * _TIGHT if wanted is None else wanted):
             break
-
-        # Aim a little inside the attack's set: at first near the attack that answers a proximal
-        # step, which is the strongest wherever w is clear of zero, and then wherever is nearest.
-        curvature = bend * (rows.spreads if risk.is_box else rows.spreads.max()) ** 2
-        inside = min((1 + round_) * _INSIDE * value / max(pull * harm, 1e-300), 0.01)
-        wish = -gradient - risk.l2 * centre
-        wish = wish if round_ else (1 - inside) * (wish + curvature * w)
-        push = _nearest(risk, wish, reach * (1 - inside))
-        residual = gradient + risk.l2 * centre + push
+        push = _aim(risk, point, w, point.gradient + risk.l2 * centre, value, round_)
+        residual = point.gradient + risk.l2 * centre + push
         if round_ and min(outside, _charge(risk, residual, value)) <= (value - best) / 10:
             break
-        attack = push / max(pull, 1e-300)
-        ball = reach / max(math.sqrt(_dot(w, w)), reach / (np.max(curvature) + 1e-300), 1e-300)
-        stiffness = risk.weights(
-            np.full(rows.size, 2 * curvature if risk.is_box and reach else ball)
-        )
+
+        attack, stiffness = push / max(point.pull, 1e-300), _stiffness(risk, point, w)
         if whitening is None:
-            whitening = Whitening.of(
-                rows.site.world, risk.curvature(risk.gram(x), attack, stiffness)
-            )
-        level = offset + _dot(gradient + push, x) + risk.penalty(x)
-        hope = level - _dot(residual, whitening.solve(residual)) / 2
+            curvature = risk.curvature(risk.gram(x), attack, stiffness)
+            whitening = Whitening.of(rows.site.world, curvature)
+        cost = _dot(residual, whitening.solve(residual)) / 2  # of the step, to the bound
+        hope = point.offset + _dot(point.gradient + push, x) + risk.penalty(x) - cost
         if wanted is not None and not hope >= wanted:
             break
 
-        is_stuck, before = is_stuck or (round_ > 1 and outside > before / 2), outside
         has_slack = risk.l2 or risk.radius
-        effort = _ROUGH if has_slack and not is_stuck else _PRECISE
-        if (
-            is_stuck and risk.is_box
-        ):  # for a large feature the box is narrow, and leaves little play
-            play = reach * np.sqrt(curvature / max(level - hope, 1e-300)) / 30
-            stiffness = np.minimum(stiffness, play)
+        is_stuck = is_stuck or (round_ > 1 and outside > before / 2)
+        if is_stuck and risk.is_box:  # for a large feature the box is narrow
+            play = point.reach * np.sqrt(point.curvature / max(cost, 1e-300))
+            stiffness = np.minimum(stiffness, play / 30)
         if not has_slack and risk.is_logistic and (not round_ or gram.passes(rows) < 15):
-            whitening = Whitening.of(rows.site.world, gram.gram(rows, shares * bends))
-        system = _Linearised(risk, bends, risk.harm_rates(x, slopes), attack, stiffness)
+            whitening = Whitening.of(rows.site.world, gram.gram(rows, risk.shares * point.bends))
+        system = _Linearised(risk, point.bends, risk.harm_rates(x, point.slopes), attack, stiffness)
+        effort = _ROUGH if has_slack and not is_stuck else _PRECISE
         step = _conjugate_gradients(system.times, residual, whitening, *effort)
-        slopes, centre = slopes - system.slope_changes(step), centre - risk.weights(step)
+        slopes, centre = point.slopes - system.slope_changes(step), centre - risk.weights(step)
+    return float(best)
+
+
+class _DualPoint(NamedTuple):
+    slopes: np.ndarray  # of this rank's rows
+    bends: np.ndarray
+    offset: float  # sum share c
+    pull: float  # sum share b
+    reach: float  # the radius times that
+    gradient: np.ndarray  # u
+    curvature: np.ndarray | float  # roughly: in each weight against a box, else the largest
+
+    @classmethod
+    def near(cls, risk: Risk, x: np.ndarray, slopes: np.ndarray) -> "_DualPoint":
+        """Collective: with these slopes, as far as the loss and the intercept allow."""
+        rows, shares = risk.rows, risk.shares
         if risk.is_logistic:
             slopes = -rows.target * np.clip(-rows.target * slopes, 0, 1)
-    return float(best)
+        slopes = _balanced(risk, slopes) if rows.intercept else slopes
+        sizes = np.abs(slopes) if risk.is_logistic else np.maximum(np.abs(slopes), risk.harm(x))
+        offsets = _entropies(sizes) if risk.is_logistic else -slopes * rows.target - sizes**2 / 2
+        bends = risk.bends(x, slopes)
+        offset, pull, bend = rows.sums(shares * offsets, shares * sizes, shares * bends)
+        curvature = bend * (rows.spreads if risk.is_box else rows.spreads.max()) ** 2
+        gradient = rows.combination(shares * slopes)
+        return cls(slopes, bends, offset, pull, risk.radius * pull, gradient, curvature)
+
+
+def _aim(
+    risk: Risk, point: _DualPoint, w: np.ndarray, gradient: np.ndarray, value: float, round_: int
+) -> np.ndarray:
+    """The attack, times the pull, that the gradient is to cancel. It is a little inside its set:
+    at first the strongest wherever w is clear of zero, and later whichever is nearest."""
+    inside = min((1 + round_) * _INSIDE * value / max(point.pull * risk.harm(w), 1e-300), 0.01)
+    wish = -gradient if round_ else (1 - inside) * (point.curvature * w - gradient)
+    return _nearest(risk, wish, point.reach * (1 - inside))
+
+
+def _stiffness(risk: Risk, point: _DualPoint, w: np.ndarray) -> np.ndarray:
+    """How far a step in each weight may move the attack."""
+    if risk.is_box and point.reach:
+        return risk.weights(2 * np.asarray(point.curvature))
+    of_ball = point.reach / max(math.sqrt(_dot(w, w)), 1e-300)
+    return risk.weights(np.full(risk.rows.size, min(of_ball, np.max(point.curvature))))
 
 
 class _Linearised(NamedTuple):

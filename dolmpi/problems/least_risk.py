@@ -144,8 +144,11 @@ class LeastRisk(Preconditioned):
         return lower_bound(self._softened(), self.shrunk(z)[0], value, wanted, self.whitenings[0])
 
     def _is_too_soft(self, residual: float) -> bool:
-        """Whether the softness is what keeps the gap open. Any less would only stiffen steps."""
-        return self.tuning[_BIAS] > max(residual**2, self.table.allowed_gap(self.least_value) / 4)
+        """Whether the softness is what keeps the gap open. Less of it stiffens the steps, so it
+        goes far below the allowed gap only if they have nothing left to gain."""
+        allowed = self.table.allowed_gap(self.least_value)
+        least = allowed / (4 if residual**2 > allowed / 1e4 else 40)
+        return self.tuning[_BIAS] > max(residual**2, least)
 
     def _softened(self) -> Risk:
         return replace(self._risk, softness=self.tuning[_SOFTNESS])
@@ -156,7 +159,8 @@ class LeastRisk(Preconditioned):
         return stiffness
 
     def _set_thresholds(self, x: np.ndarray, direction: np.ndarray, bend: float) -> None:
-        """A ball's makes the stiffness the harm's own curvature. `bend` is the losses' mean."""
+        """None is below the size that it shrinks, at which the stiffness is about the harm's own
+        curvature. `bend` is the losses' mean."""
         risk, width = self._risk, len(self.tuning) - _THRESHOLDS
         if not width:
             return
@@ -167,4 +171,5 @@ class LeastRisk(Preconditioned):
         is_firm = (abs(direction[:width]) < 0.9) & direction.any()
         firmness = np.where(w != 0, 1 / _SPREAD, np.where(is_firm, _SPREAD, 1))
         stiffness = _STIFFNESS * firmness * (bend * spreads**2 + risk.l2)
-        self.tuning[_THRESHOLDS:] = self.tuning[_PULL] * risk.radius / stiffness
+        thresholds = self.tuning[_PULL] * risk.radius / stiffness
+        self.tuning[_THRESHOLDS:] = np.maximum(thresholds, np.abs(w))

@@ -11,7 +11,7 @@ from dolmpi.engine.draws import uniform
 from dolmpi.engine.jit import compiled, inlined
 from dolmpi.engine.machine import EXACT, Query, sample_key
 from dolmpi.options import option
-from dolmpi.problems import logistic
+from dolmpi.problems import logistic, worst_group
 from dolmpi.problems.base import Block, check_block_size
 from dolmpi.problems.batches import CHUNK, prefetch_row, served_players
 from dolmpi.problems.linear import LOGISTIC_BEND, add_slope, row_score
@@ -20,7 +20,6 @@ from dolmpi.problems.pooled_rows import owners
 from dolmpi.problems.risk import Risk
 from dolmpi.problems.site import Site
 from dolmpi.problems.tabular import SEPARABLE, TabularBlock, TabularProblem
-from dolmpi.problems.worst_group import MOST_GROUPS, FewGroups, ManyGroups
 from dolmpi.sets import Simplex
 
 _BELOW_ONE = 1 - 2.0**-52
@@ -150,10 +149,7 @@ class RobustLogisticBlock(TabularBlock):
         self.l2, self.negligible = problem.l2, self.negligible if problem.l2 else SEPARABLE
 
     def preconditioned(self) -> Block:
-        if not self.adapts:
-            return self
-        is_few = len(self.names) <= MOST_GROUPS
-        return (FewGroups if is_few else ManyGroups)(self)
+        return worst_group.preconditioned(self) if self.adapts else self
 
     def objective(self, z: np.ndarray) -> float:
         (risk, x), groups = self.risk(z), len(self.names)

@@ -11,10 +11,16 @@ from dolmpi.problems.risk import Risk
 from dolmpi.problems.whitening import Whitening, whiten_gradients
 from dolmpi.sets import Simplex
 
-MOST_GROUPS = 100  # for which `FewGroups` is the quicker
+_MOST_COUPLING = 2e7  # products that all agents together spend on `_FewGroups` in a step
 _SIMPLEX = Simplex(entropic=False)
 _SPARE_WEIGHT = 0.1  # that the groups share in the curvature, as y may move to any of them
 _STIFFNESS = 0.3  # of y, over the mean of what x's reply gives it
+
+
+def preconditioned(table: Any) -> Preconditioned:
+    groups = len(table.names)
+    is_few = table.site.agents * groups * (groups + table.size_x) <= _MOST_COUPLING
+    return (_FewGroups if is_few else _ManyGroups)(table)
 
 
 def _curvature(table: Any, z: np.ndarray) -> tuple[Risk, np.ndarray]:
@@ -23,7 +29,7 @@ def _curvature(table: Any, z: np.ndarray) -> tuple[Risk, np.ndarray]:
     return risk, risk.curvature(risk.gram(x))
 
 
-class ManyGroups(Preconditioned):
+class _ManyGroups(Preconditioned):
     """The game as it is stated, with x whitened."""
 
     def __init__(self, table: Any) -> None:
@@ -34,7 +40,7 @@ class ManyGroups(Preconditioned):
         return [_curvature(self.table, z)[1]]
 
 
-class FewGroups(Preconditioned):
+class _FewGroups(Preconditioned):
     """The game as an equation with no constraint, on which a unit step is nearly Newton's.
 
     Agents hold x and a point s whose projection on the simplex is y. The equation is

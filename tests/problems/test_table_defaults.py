@@ -13,6 +13,7 @@ from problems.tables import IRREGULAR, customers, saved, walk
 from scipy.optimize import minimize
 
 import dolmpi as dm
+from dolmpi.problems import worst_group
 
 pytestmark = pytest.mark.filterwarnings("ignore:Solution may be inaccurate")
 
@@ -78,6 +79,28 @@ def test_separable_classes_end_at_a_loss_near_zero(tmp_path):
     age = np.random.default_rng(0).normal(size=200)
     path = saved(pd.DataFrame({"age": age + np.sign(age), "label": age > 0}), tmp_path)
     assert solved(dm.Adversarial(data=path)).metrics["attacked_loss"] < 2e-6
+
+
+def test_too_many_groups_to_couple_are_played_as_a_game(table, monkeypatch):
+    monkeypatch.setattr(worst_group, "_MOST_COUPLING", 0)
+    problem = dm.RobustLogistic(data=table, group="town", **CLASSES)
+    objective, best = optima.reference(problem, 4)
+    check(solved(problem), objective, objective(best))
+
+
+def test_a_regression_that_fits_most_rows_exactly(tmp_path):
+    rng = np.random.default_rng(0)
+    features = rng.normal(size=(40, 50))
+    np.savez(tmp_path / "wide.npz", X=features, y=features[:, :3].sum(axis=1))
+    problem = dm.Adversarial(data=tmp_path / "wide.npz", attack="linf")
+    objective, best = optima.reference(problem, 4)
+    check(solved(problem), objective, objective(best))
+
+
+def test_redundant_features_stay_small_however_long_the_run(table):
+    problem = dm.AUC(data=table, **CLASSES)
+    result = dm.solve(problem, network=IRREGULAR, steps=300, verbose=False)
+    assert abs(result.x).max() < 2 * abs(optima.reference(problem, 4)[1]).max()
 
 
 def test_too_many_features_to_whiten_are_only_scaled(tmp_path):
