@@ -118,7 +118,12 @@ class LeastRisk(Preconditioned):
         return self._softened().gram(self.shrunk(z)[0])
 
     def whitenings_at(self, z: np.ndarray) -> list[Whitening]:
-        curvature = self._risk.curvature(self.measured, self.shrunk(z)[1], self._stiffness())
+        (x, attack), thresholds = self.shrunk(z), self.tuning[_THRESHOLDS:]
+        stiffness, width = np.zeros(len(x)), len(thresholds)
+        stiffness[:width] = (
+            self.tuning[_PULL] * self._risk.radius / np.maximum(thresholds, self._sizes(x))
+        )
+        curvature = self._risk.curvature(self.measured, attack, stiffness)
         return [Whitening.of(self.site.world, curvature)]
 
     def wants_retuning(self, steps: float, residual: float) -> bool:
@@ -153,23 +158,23 @@ class LeastRisk(Preconditioned):
     def _softened(self) -> Risk:
         return replace(self._risk, softness=self.tuning[_SOFTNESS])
 
-    def _stiffness(self) -> np.ndarray:
-        stiffness, thresholds = np.zeros(self._risk.rows.size), self.tuning[_THRESHOLDS:]
-        stiffness[: len(thresholds)] = self.tuning[_PULL] * self._risk.radius / thresholds
-        return stiffness
+    def _sizes(self, x: np.ndarray) -> np.ndarray:
+        """For each threshold, the size of what it shrinks."""
+        w = np.abs(x[: len(self.tuning) - _THRESHOLDS])
+        return w if self._risk.is_box else np.full(len(w), math.sqrt(np.square(w).sum()))
 
     def _set_thresholds(self, x: np.ndarray, direction: np.ndarray, bend: float) -> None:
-        """None is below the size that it shrinks, at which the stiffness is about the harm's own
-        curvature. `bend` is the losses' mean."""
-        risk, width = self._risk, len(self.tuning) - _THRESHOLDS
-        if not width:
-            return
-        w, spreads = x[:width], risk.rows.spreads[:width]
-        if not risk.is_box:
-            self.tuning[_THRESHOLDS:] = math.sqrt(np.square(w).sum()) or self._unit / spreads.max()
-            return
-        is_firm = (abs(direction[:width]) < 0.9) & direction.any()
-        firmness = np.where(w != 0, 1 / _SPREAD, np.where(is_firm, _SPREAD, 1))
-        stiffness = _STIFFNESS * firmness * (bend * spreads**2 + risk.l2)
-        thresholds = self.tuning[_PULL] * risk.radius / stiffness
-        self.tuning[_THRESHOLDS:] = np.maximum(thresholds, np.abs(w))
+        """`direction` is the attack over the radius, and `bend` the losses' mean curvature."""
+        risk, sizes = self._risk, self._sizes(x)
+        spreads = risk.rows.spreads[: len(sizes)]
+        if risk.is_box:
+            is_firm = (abs(direction[: len(sizes)]) < 0.9) & direction.any()
+            firmness = np.where(sizes > 0, 1 / _SPREAD, np.where(is_firm, _SPREAD, 1))
+            stiffness = _STIFFNESS * firmness * (bend * spreads**2 + risk.l2)
+            thresholds = np.maximum(self.tuning[_PULL] * risk.radius / stiffness, sizes)
+        elif not sizes.any():
+            thresholds = np.full(len(sizes), self._unit / spreads.max())
+        else:  # a ball's only kink is at zero, and matters only if the weights are heading there
+            before = self._sizes(self.shrunk(self._kept["stage_from"])[0])
+            thresholds = np.where(sizes < before / 2, sizes, 1e-12 * sizes)
+        self.tuning[_THRESHOLDS:] = thresholds

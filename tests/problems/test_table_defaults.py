@@ -97,6 +97,16 @@ def test_a_regression_that_fits_most_rows_exactly(tmp_path):
     check(solved(problem), objective, objective(best))
 
 
+def test_an_attack_on_unscaled_features_of_very_different_sizes(tmp_path):
+    rng = np.random.default_rng(1)
+    features = rng.normal(size=(60, 30))
+    unscaled = 100 + features * 10 ** rng.uniform(-3, 3, 30)
+    np.savez(tmp_path / "table.npz", X=unscaled, y=features.sum(axis=1) > 0)
+    problem = dm.Adversarial(data=tmp_path / "table.npz", l2=1e-3, scale=False)
+    objective, best = optima.reference(problem, 4)
+    check(solved(problem), objective, objective(best))
+
+
 def test_redundant_features_stay_small_however_long_the_run(table):
     problem = dm.AUC(data=table, **CLASSES)
     result = dm.solve(problem, network=IRREGULAR, steps=300, verbose=False)
