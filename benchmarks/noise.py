@@ -9,8 +9,8 @@ from harness import is_quick, print_table
 
 import dolmpi as dm
 
-sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
-from problems import noisy
+sys.path.insert(0, str(Path(__file__).parents[1] / "tests" / "problems"))
+import noisy
 
 ACCURACY = 1e-3
 

@@ -111,7 +111,7 @@ def summary(result: Result, resumption: Callable[[int | None], str] | None = Non
     if resumption and (result.unsaved or result.status is Status.INTERRUPTED):
         lines.append(f"to go on: {resumption(None)}")
     elif resumption and result.status is Status.UNCONVERGED:
-        lines.append(f"to go on: {resumption(10 * max(result.steps, 100))}")
+        lines.append(f"to go on: {resumption(10 * max(result.most_steps, 100))}")
     return "\n".join(lines)
 
 

@@ -55,6 +55,7 @@ class Result:
     folder: Path | None = None
     reason: str = field(default="", repr=False)  # why it stopped, and what to try
     tol: float | None = field(default=None, repr=False)
+    most_steps: int = field(default=0, repr=False)  # `steps`, or the budget
     signal: int = field(default=0, repr=False)  # the number of a stop signal that came
     unsaved: str | None = field(default=None, repr=False)  # why the folder lacks this result
 

@@ -161,6 +161,7 @@ class Run:
             hosted=block.site.hosted,
             iterates=iterates,
             tol=self.spec.settings.tol,
+            most_steps=self.spec.settings.most_steps,
         )
 
     @contextmanager

@@ -48,7 +48,7 @@ class Accuracy:
             )
         # A bias may be the last of a transient, but the variance falls only as samples add up.
         shortfall = replace(self, bias=0 * self.bias)._shortfall(epoch, mu, controls.tol)
-        budget, doubt = samples * shortfall**2 / SAMPLES_A_STEP, 4 if controls.tol is None else 100
+        budget, doubt = samples * shortfall**2 / SAMPLES_A_STEP, 2 if controls.tol is None else 100
         if controls.may_give_up and budget > doubt * controls.steps and samples >= _LEAST_SAMPLES:
             return self.too_noisy(f"a budget of some {budget:.0e} steps would be needed")
         return None
