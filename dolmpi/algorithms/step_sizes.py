@@ -33,7 +33,7 @@ def complete(
     The run `is_open` if the user gave no number of steps.
     """
     is_exact = block.open_ended and not block.noisy
-    if algorithm.may_adapt and block.open_ended and (is_exact or block.is_endless):
+    if algorithm.may_adapt and block.open_ended and (is_exact or block.has_endless_noise):
         prefer_euclidean(block)
         return replace(algorithm, schedule="adaptive", tracking=None, exact_diffusion=None)
     if algorithm.mu_x is None and algorithm.mu_y is None:

@@ -63,7 +63,7 @@ class Block:
 
     noisy = True
     has_expectation = True  # whether the monitor sees exact gradients all the same
-    is_endless = True  # the noise; a table's is not, as all its rows end it
+    has_endless_noise = True  # unlike a table's, which all its rows end
     affine = False  # whether gradients are affine in (x, y); the kernel then heeds query.constant
     joint = False  # whether one call gives all the gradients, wanted or not
     device: Any = None  # torch's, if queries may hold tensors there in place of arrays

@@ -95,7 +95,7 @@ class TabularBlock(Block):
         self.batch = batch if isinstance(batch, int) else 0  # as kernels take it
         self.is_convex = not problem.is_constrained  # with a bound that can be computed
         self.adapts = problem.adapts(site)
-        self.noisy, self.is_endless = self.batch > 0, False
+        self.noisy, self.has_endless_noise = self.batch > 0, False
         self.basis = Basis(np.eye(0), np.ones(dataset.train.features.width))
         self.evaluation_cost = self.cost_of(passes=2)
 

@@ -104,7 +104,7 @@ def _record(
     every: np.ndarray,
 ) -> None:
     step, slot = clock[0], buffer.filled[0]
-    if step % every[0] or slot == len(buffer.facts):
+    if step % every[0]:
         return
     if slot == len(buffer.facts):
         raise RuntimeError("a stretch has more records than the buffer holds")

@@ -97,6 +97,14 @@ def test_a_problem_with_no_solution_never_converges(grad_x, status):
     assert dm.solve(scalar_problem(grad_x, 1.0), budget=4000, **QUIET).status == status
 
 
+def test_an_entry_that_creeps_below_the_noise_is_no_convergence():
+    def grad_x(x, y, noise):
+        return np.array([x[0] - 1 + noise / 1000, 1e-9 * (x[1] - 1)])
+
+    result = dm.solve(scalar_problem(grad_x, np.zeros(2)), budget=4000, **QUIET)
+    assert (result.status, result.x[1] < 0.1) == ("unconverged", True)
+
+
 def test_tol_is_met_although_the_monitor_sees_only_samples():
     case = scalar_problem(lambda x, y, b: x - 1 + b / 100, 0.0)
     result = dm.solve(case, tol=1e-3, evaluate_every=10**5, **QUIET)

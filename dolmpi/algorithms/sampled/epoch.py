@@ -10,6 +10,7 @@ from dolmpi.algorithms.adaptive.space import Space
 
 WINDOWS = 16  # of an epoch
 _RECENT = 8  # windows
+_CREEPING = 0.25  # an independence that chance gives one entry in some 10,000
 
 
 class Sight(NamedTuple):
@@ -24,6 +25,7 @@ class Sight(NamedTuple):
     move: np.ndarray  # of the last step
     size: np.ndarray  # of the average
     travelled: np.ndarray  # by the average, from the start
+    creeping: np.ndarray  # how many entries drift, perhaps too slowly to show in any norm
 
 
 @dataclass
@@ -34,6 +36,8 @@ class Epoch:
     first: ByAgent  # the reported average at its start
     mean: ByAgent  # of its windows
     window: ByAgent  # the last one's mean
+    shifts: ByAgent  # summed over its windows, for each entry
+    scatters: ByAgent
     sights: np.ndarray  # its own, after the last few of the epoch before
     epsilon: float
     windows: int = 0
@@ -41,7 +45,7 @@ class Epoch:
     @classmethod
     def at(cls, start: np.ndarray, space: Space) -> "Epoch":
         sights = np.zeros((0, len(Sight._fields), len(space.sizes)))
-        return cls(start, start, start, sights, space.epsilon)
+        return cls(start, start, start, 0 * start, 0 * start, sights, space.epsilon)
 
     def observe(self, space: Space, state: dict[str, np.ndarray], start: np.ndarray) -> Sight:
         """Collective: take in the window that has just ended."""
@@ -49,10 +53,11 @@ class Epoch:
         self.windows += 1
         deviation = window - self.mean
         self.mean = self.mean + deviation / self.windows
+        shift, scatter = window - self.window, deviation * np.sqrt(1 - 1 / self.windows)
         beyond = 2 * state["z"] - space.iterates(average)
         rows = Sight(
-            shift=window - self.window,
-            scatter=deviation * np.sqrt(1 - 1 / self.windows),
+            shift=shift,
+            scatter=scatter,
             lag=window - average,
             surprise=self.mean - self.first,
             spread=space.points(state["z"]) - average,
@@ -60,10 +65,21 @@ class Epoch:
             move=state["z"] - state["previous"],
             size=average,
             travelled=average - start,
+            creeping=self._creeping(shift, scatter, abs(average) + abs(start)),
         )
         (sight,) = space.means(np.stack([space.squares(each) for each in rows], axis=1))
         self.window, self.sights = window, np.concatenate([self.sights, sight[None]])
         return Sight(*sight)
+
+    def _creeping(self, shift: np.ndarray, scatter: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+        """1 for each entry that has drifted so far. A few entries can be tested more strictly."""
+        if self.windows == 1:
+            self.shifts = self.scatters = np.zeros(shift.shape)
+        else:
+            self.shifts, self.scatters = self.shifts + shift**2, self.scatters + scatter**2
+        is_correlated = self.shifts < 2 * (_CREEPING + 0.25 / shift.shape[1]) * self.scatters
+        at_rest = np.maximum(self.shifts / (100 * WINDOWS), (100 * self.epsilon * sizes) ** 2)
+        return (is_correlated & (shift**2 > at_rest)).astype(float)
 
     def follow_on(self, average: np.ndarray) -> None:
         """Become the next epoch."""
@@ -102,6 +118,10 @@ class Epoch:
         """By segment: 1 if successive windows are as far apart as any two, and 0 on a drift."""
         shifts, scatter = self.own.shift[1:].sum(axis=0), self.own.scatter.sum(axis=0)
         return np.where(scatter > WINDOWS * self.rounding, shifts / scatter / 2, 1)
+
+    def is_creeping(self) -> bool:
+        """Whether more entries drift than chance explains."""
+        return bool(self.own.creeping[-1].sum() > 0.5 + 1e-3 * self.mean.shape[1])
 
     def variance(self) -> np.ndarray:
         """Of the epoch's mean. Windows that are still correlated make it larger."""

@@ -163,7 +163,8 @@ class SampledSolver:
         course.safe_samples = float(space.largest(state["averaged_samples"])[0])
         course.safe = space.project(space.iterates(state["average"]))
         self._accuracy.update(epoch, course.batch * course.window * WINDOWS / course.safe_samples)
-        independence = epoch.independence().min() * (course.window >= _SHORTEST_TRUSTED)
+        is_trusted = course.window >= _SHORTEST_TRUSTED and not epoch.is_creeping()
+        independence = epoch.independence().min() * is_trusted
         is_settled = independence >= _INDEPENDENT / (2 if course.settled else 1)
         course.settled, verdict = (course.settled + 1) * int(is_settled), None
         course.retreats *= not course.settled
