@@ -71,7 +71,8 @@ class Monitor:
             return None
         size = max(self.scale, math.sqrt(squared_norms(self.centroid[None])[0]))
         eps = float(np.finfo(block.start.dtype).eps)
-        return Tolerance(settings, block.residual, self.history, eps).judge(size)
+        tolerance = Tolerance(settings, block.residual, self.history, eps)
+        return tolerance.judge(size, is_sampled=not block.has_expectation)
 
     def measure_scale(self, records: Records) -> np.ndarray:
         """Gives each record's norm. Only rank 0's records hold anything."""

@@ -1,6 +1,7 @@
 """Whether a run has met `tol`, and whether it still can."""
 
 import math
+from itertools import islice
 
 import numpy as np
 
@@ -10,6 +11,7 @@ from dolmpi.spec.spec import Settings
 
 _LOOSEST_AGREEMENT = 0.1  # of the iterates' size
 _PATIENCE = 20_000  # steps before slow progress ends a run
+_SAMPLED_CHECKS = 5
 _REMEDY = "try tracking = true, a decaying schedule, or no step size at all"
 
 
@@ -22,10 +24,17 @@ class Tolerance:
         self._settings, self._tol, self._name = settings, settings.tol, residual
         self._history, self._rounding = history, 100 * eps
 
-    def judge(self, size: float) -> Ending | None:
-        """By the history's last row, which must be a check's. `size` is that of the iterates."""
+    def judge(self, size: float, is_sampled: bool) -> Ending | None:
+        """By the history's last row, which must be a check's. `size` is that of the iterates.
+
+        A residual that `is_sampled` can be small by chance, so the worst of a few counts.
+        """
         row = {name: column[-1] for name, column in self._history.parts[-1].items()}
         residual, spread = row[self._name], math.sqrt(row["consensus"])
+        if is_sampled:
+            parts = (part[self._name][::-1] for part in reversed(self._history.parts))
+            measured = (value for part in parts for value in part if not math.isnan(value))
+            residual = max(islice(measured, _SAMPLED_CHECKS), default=math.nan)
         allowed = size * self._agreement()
         if residual <= self._tol and spread <= allowed:
             met = f"{self._name} is within tol = {self._tol:g}, and the agents agree"

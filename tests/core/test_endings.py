@@ -54,6 +54,16 @@ def test_converged_needs_the_agents_to_agree(unit, strength):
     np.testing.assert_allclose(agreed.iterates[:, 0], 1.5 * unit, rtol=1e-7)
 
 
+def test_one_lucky_sample_does_not_meet_tol():
+    local = dm.Local(
+        lambda x, y, noise: x - 1 + noise, lambda x, y, _: -y, lambda rng: rng.normal()
+    )
+    problem = dm.Custom(lambda k: local, 0.0, 0.0)
+    result = dm.solve(problem, dm.DOL(1e-6), steps=500, tol=0.1, verbose=False)
+    assert np.nanmin(result.history["stationarity"]) < 0.1
+    assert result.status == "unconverged"
+
+
 def test_a_run_that_stalls_stops_early_unless_it_was_granted_the_steps():
     stalled = solve(dm.Bilinear(), dm.DOL(0.1), tol=1e-9)
     assert (stalled.status, stalled.steps < 30_000) == ("unconverged", True)

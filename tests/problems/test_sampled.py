@@ -107,7 +107,7 @@ def test_an_entry_that_creeps_below_the_noise_is_no_convergence():
 
 def test_tol_is_met_although_the_monitor_sees_only_samples():
     case = scalar_problem(lambda x, y, b: x - 1 + b / 100, 0.0)
-    result = dm.solve(case, tol=1e-3, evaluate_every=10**5, **QUIET)
+    result = dm.solve(case, tol=1e-3, **QUIET)
     assert result.status == "converged"
     assert np.hypot(result.x - 1, result.y - 1) < 1e-3
 
