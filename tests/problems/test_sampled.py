@@ -66,6 +66,15 @@ def test_private_variables_and_no_maximiser():
     np.testing.assert_allclose(np.ravel(result.variables["own"]), [1.5, 2.5], rtol=1e-3)
 
 
+def test_a_field_in_one_variable_may_rotate():
+    def gradients(x, noise):
+        return np.array([x[1] - 2, 1 - x[0]]) + noise
+
+    local = dm.Local(gradients=gradients, sample=lambda rng: rng.standard_normal(2) / 1000)
+    result = dm.solve(dm.Custom(lambda k: local, x0=np.zeros(2)), **QUIET)
+    assert (result.status, result.x) == ("converged", pytest.approx([1, 2], abs=1e-3))
+
+
 @pytest.mark.system
 def test_rare_samples_that_the_first_probes_miss():
     result = dm.solve(

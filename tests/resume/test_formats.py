@@ -90,6 +90,8 @@ def test_format_2_reports_predicts_and_resumes(tmp_path, monkeypatch):
         assert any(name.startswith("controller/") for name in saved)
     resumed = dm.resume("chosen", **QUIET)
     assert (resumed.status, resumed.metrics["mse"] < 1e-10) == ("converged", True)
+    resumed = dm.resume("sampled", **QUIET)
+    assert (resumed.status, resumed.metrics["mse"] < 1e-6) == ("converged", True)
 
     assert command("resume", "sweep") == 0
     found = np.genfromtxt("sweep/results.csv", delimiter=",", names=True)

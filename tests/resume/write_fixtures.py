@@ -28,6 +28,8 @@ def main():
     dm.solve(table, dm.DOL(0.1), network, steps=60, out="table")
     game = dm.Bilinear(**GAME, **EXACT)
     dm.solve(game, None, network, every=5, out="chosen", callback=lambda now: now.step >= 10)
+    noisy = dm.Bilinear(**GAME)
+    dm.solve(noisy, None, network, every=100, out="sampled", callback=lambda now: now.step >= 200)
     spec = {"problem": game, "network": network, "steps": 1000, "monitor": {"every": 200}}
     advance = dm.Run.advance
 

@@ -13,7 +13,7 @@ _RECENT = 8  # windows
 _CREEPING = 0.25  # an independence that chance gives one entry in some 10,000
 
 
-class Sight(NamedTuple):
+class Observation(NamedTuple):
     """At the end of a window: squares for each segment, as means over the agents."""
 
     shift: np.ndarray  # of the window's mean from the last one's
@@ -38,16 +38,16 @@ class Epoch:
     window: ByAgent  # the last one's mean
     shifts: ByAgent  # summed over its windows, for each entry
     scatters: ByAgent
-    sights: np.ndarray  # its own, after the last few of the epoch before
+    observations: np.ndarray  # its own, after the last few of the epoch before
     epsilon: float
     windows: int = 0
 
     @classmethod
     def at(cls, start: np.ndarray, space: Space) -> "Epoch":
-        sights = np.zeros((0, len(Sight._fields), len(space.sizes)))
-        return cls(start, start, start, 0 * start, 0 * start, sights, space.epsilon)
+        observations = np.zeros((0, len(Observation._fields), len(space.sizes)))
+        return cls(start, start, start, 0 * start, 0 * start, observations, space.epsilon)
 
-    def observe(self, space: Space, state: dict[str, np.ndarray], start: np.ndarray) -> Sight:
+    def observe(self, space: Space, state: dict[str, np.ndarray], start: np.ndarray) -> Observation:
         """Collective: take in the window that has just ended."""
         window, average = state["window"].astype(float), state["average"].astype(float)
         self.windows += 1
@@ -55,7 +55,7 @@ class Epoch:
         self.mean = self.mean + deviation / self.windows
         shift, scatter = window - self.window, deviation * np.sqrt(1 - 1 / self.windows)
         beyond = 2 * state["z"] - space.iterates(average)
-        rows = Sight(
+        rows = Observation(
             shift=shift,
             scatter=scatter,
             lag=window - average,
@@ -67,9 +67,9 @@ class Epoch:
             travelled=average - start,
             creeping=self._creeping(shift, scatter, abs(average) + abs(start)),
         )
-        (sight,) = space.means(np.stack([space.squares(each) for each in rows], axis=1))
-        self.window, self.sights = window, np.concatenate([self.sights, sight[None]])
-        return Sight(*sight)
+        (seen,) = space.means(np.stack([space.squares(each) for each in rows], axis=1))
+        self.window, self.observations = window, np.concatenate([self.observations, seen[None]])
+        return Observation(*seen)
 
     def _creeping(self, shift: np.ndarray, scatter: np.ndarray, sizes: np.ndarray) -> np.ndarray:
         """1 for each entry that has drifted so far. A few entries can be tested more strictly."""
@@ -84,35 +84,35 @@ class Epoch:
     def follow_on(self, average: np.ndarray) -> None:
         """Become the next epoch."""
         self.first = self.mean = average
-        self.sights, self.windows = self.sights[-_RECENT:], 0
+        self.observations, self.windows = self.observations[-_RECENT:], 0
 
     def start_over(self) -> None:
-        self.mean, self.sights, self.windows = self.first, self.sights[:0], 0
+        self.mean, self.observations, self.windows = self.first, self.observations[:0], 0
 
     @property
     def rounding(self) -> np.ndarray:
         """The square that rounding alone can leave."""
-        last = Sight(*self.sights[-1])
+        last = Observation(*self.observations[-1])
         return (10 * self.epsilon) ** 2 * (last.size + last.travelled)
 
     @property
-    def own(self) -> Sight:
+    def own(self) -> Observation:
         """With a row for each of its windows."""
-        return Sight(*self.sights[-self.windows :].swapaxes(0, 1))
+        return Observation(*self.observations[-self.windows :].swapaxes(0, 1))
 
     @property
-    def recent(self) -> Sight:
-        return Sight(*self.sights[-_RECENT:].swapaxes(0, 1))
+    def recent(self) -> Observation:
+        return Observation(*self.observations[-_RECENT:].swapaxes(0, 1))
 
     def is_stale(self) -> bool:
         """Whether the average lags further behind than noise can explain, as after a transient."""
         is_behind = self.recent.lag[-1] > 16 * self.recent.shift.mean(axis=0)
-        return len(self.sights) >= _RECENT and bool(is_behind.any())
+        return len(self.observations) >= _RECENT and bool(is_behind.any())
 
     def is_confined(self) -> np.ndarray:
         """Whether each segment gets less far in a window than in one of its steps."""
         shifts, moves = self.recent.shift.sum(axis=0), self.recent.move.sum(axis=0)
-        return (shifts < moves) & (len(self.sights) >= _RECENT)
+        return (shifts < moves) & (len(self.observations) >= _RECENT)
 
     def independence(self) -> np.ndarray:
         """By segment: 1 if successive windows are as far apart as any two, and 0 on a drift."""

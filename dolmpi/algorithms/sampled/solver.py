@@ -118,13 +118,13 @@ class SampledSolver:
     def _end_window(self, step: int, state: State) -> Verdict | None:
         course, epoch, controls = self._course, self._epoch, self._controls
         course.samples += course.batch * course.window
-        sight = epoch.observe(self._space, state, self._start)
-        if not np.isfinite(sight).all() or self._exceeds(sight.move, _BLOW_UP * course.usual_move):
+        seen = epoch.observe(self._space, state, self._start)
+        if not np.isfinite(seen).all() or self._exceeds(seen.move, _BLOW_UP * course.usual_move):
             return self._retreat(state)
         if epoch.is_stale():
             state["average"][:] = state["window"]
             state["averaged_samples"][:] = course.batch * course.window
-        is_wide = epoch.recent.move.mean(axis=0) > _WIDE * (sight.size + sight.travelled)
+        is_wide = epoch.recent.move.mean(axis=0) > _WIDE * (seen.size + seen.travelled)
         # Where gradients are bounded, too long a step bounces across the solution for ever.
         if (bounces := is_wide & epoch.is_confined()).any():
             self._tuning.mu = self._tuning.mu / np.where(bounces, 4, 1)

@@ -3,6 +3,7 @@
 import numpy as np
 
 from dolmpi.algorithms.adaptive.space import Space
+from dolmpi.algorithms.controller import Controls
 from dolmpi.engine.draws import root_key
 from dolmpi.engine.machine import FRESH, REPEATED
 
@@ -11,6 +12,10 @@ _FIRST_STREAM = 2**32  # beyond those of steps and of problems
 
 class SampledSpace(Space):
     """A field is the mean of a few samples, and a change is taken on the same ones."""
+
+    def __init__(self, controls: Controls) -> None:
+        super().__init__(controls)
+        self.is_minimisation = False  # as steps are optimistic on every problem
 
     def prepare(self, samples: int) -> None:
         """Before the probes of one pause."""

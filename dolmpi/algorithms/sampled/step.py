@@ -13,12 +13,11 @@ def sampled_step(s: Step, z: Vector) -> Vector:
         d = mean of 2 F(z; sample) - F(z_old; sample),  v = G (v + d - d_old),
         z <- project(G (z - mu v))
 
-    With no maximiser, d is the mean of F(z; sample). The monitor sees an average of the iterates
-    that weighs the t-th sample by t^2 (Shamir and Zhang, 2013), and so forgets the start.
+    The monitor sees an average of the iterates that weighs the t-th sample by t^2 (Shamir and
+    Zhang, 2013), and so forgets the start.
     """
     gossip, batch, previous = Gossip(s), s.parameter("batch", 1), s.previous("previous", z)
-    points = [(2, z), (-1, previous)] if z.y.terms else [z]
-    total = s.repeat(batch, lambda total: total + s.field(*points), 0 * z)  # type: ignore[misc]
+    total = s.repeat(batch, lambda total: total + s.field((2, z), (-1, previous)), 0 * z)
     following = s.project(gossip.mix(z - s.mu * gossip.track(total / batch)))
 
     point, average, window = s.point(following), s.memory("average"), s.memory("window")
