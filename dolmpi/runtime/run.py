@@ -167,6 +167,7 @@ class Run:
             best_step=None if status is Status.DIVERGED else block.best_step(self.steps),
             iterates=iterates,
             tol=self.spec.settings.tol,
+            most_steps=self.spec.settings.most_steps,
         )
 
     @contextmanager

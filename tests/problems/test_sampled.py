@@ -66,6 +66,15 @@ def test_private_variables_and_no_maximiser():
     np.testing.assert_allclose(np.ravel(result.variables["own"]), [1.5, 2.5], rtol=1e-3)
 
 
+def test_a_field_in_one_variable_may_rotate():
+    def gradients(x, noise):
+        return np.array([x[1] - 2, 1 - x[0]]) + noise
+
+    local = dm.Local(gradients=gradients, sample=lambda rng: rng.standard_normal(2) / 1000)
+    result = dm.solve(dm.Custom(lambda k: local, x0=np.zeros(2)), **QUIET)
+    assert (result.status, result.x) == ("converged", pytest.approx([1, 2], abs=1e-3))
+
+
 @pytest.mark.system
 def test_rare_samples_that_the_first_probes_miss():
     result = dm.solve(
@@ -97,9 +106,17 @@ def test_a_problem_with_no_solution_never_converges(grad_x, status):
     assert dm.solve(scalar_problem(grad_x, 1.0), budget=4000, **QUIET).status == status
 
 
+def test_an_entry_that_creeps_below_the_noise_is_no_convergence():
+    def grad_x(x, y, noise):
+        return np.array([x[0] - 1 + noise / 1000, 1e-9 * (x[1] - 1)])
+
+    result = dm.solve(scalar_problem(grad_x, np.zeros(2)), budget=4000, **QUIET)
+    assert (result.status, result.x[1] < 0.1) == ("unconverged", True)
+
+
 def test_tol_is_met_although_the_monitor_sees_only_samples():
     case = scalar_problem(lambda x, y, b: x - 1 + b / 100, 0.0)
-    result = dm.solve(case, tol=1e-3, evaluate_every=10**5, **QUIET)
+    result = dm.solve(case, tol=1e-3, **QUIET)
     assert result.status == "converged"
     assert np.hypot(result.x - 1, result.y - 1) < 1e-3
 

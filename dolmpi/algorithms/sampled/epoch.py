@@ -10,9 +10,10 @@ from dolmpi.algorithms.adaptive.space import Space
 
 WINDOWS = 16  # of an epoch
 _RECENT = 8  # windows
+_CREEPING = 0.25  # an independence that chance gives one entry in some 10,000
 
 
-class Sight(NamedTuple):
+class Observation(NamedTuple):
     """At the end of a window: squares for each segment, as means over the agents."""
 
     shift: np.ndarray  # of the window's mean from the last one's
@@ -24,6 +25,7 @@ class Sight(NamedTuple):
     move: np.ndarray  # of the last step
     size: np.ndarray  # of the average
     travelled: np.ndarray  # by the average, from the start
+    creeping: np.ndarray  # how many entries drift, perhaps too slowly to show in any norm
 
 
 @dataclass
@@ -34,25 +36,28 @@ class Epoch:
     first: ByAgent  # the reported average at its start
     mean: ByAgent  # of its windows
     window: ByAgent  # the last one's mean
-    sights: np.ndarray  # its own, after the last few of the epoch before
+    shifts: ByAgent  # summed over its windows, for each entry
+    scatters: ByAgent
+    observations: np.ndarray  # its own, after the last few of the epoch before
     epsilon: float
     windows: int = 0
 
     @classmethod
     def at(cls, start: np.ndarray, space: Space) -> "Epoch":
-        sights = np.zeros((0, len(Sight._fields), len(space.sizes)))
-        return cls(start, start, start, sights, space.epsilon)
+        observations = np.zeros((0, len(Observation._fields), len(space.sizes)))
+        return cls(start, start, start, 0 * start, 0 * start, observations, space.epsilon)
 
-    def observe(self, space: Space, state: dict[str, np.ndarray], start: np.ndarray) -> Sight:
+    def observe(self, space: Space, state: dict[str, np.ndarray], start: np.ndarray) -> Observation:
         """Collective: take in the window that has just ended."""
         window, average = state["window"].astype(float), state["average"].astype(float)
         self.windows += 1
         deviation = window - self.mean
         self.mean = self.mean + deviation / self.windows
+        shift, scatter = window - self.window, deviation * np.sqrt(1 - 1 / self.windows)
         beyond = 2 * state["z"] - space.iterates(average)
-        rows = Sight(
-            shift=window - self.window,
-            scatter=deviation * np.sqrt(1 - 1 / self.windows),
+        rows = Observation(
+            shift=shift,
+            scatter=scatter,
             lag=window - average,
             surprise=self.mean - self.first,
             spread=space.points(state["z"]) - average,
@@ -60,48 +65,63 @@ class Epoch:
             move=state["z"] - state["previous"],
             size=average,
             travelled=average - start,
+            creeping=self._creeping(shift, scatter, abs(average) + abs(start)),
         )
-        (sight,) = space.means(np.stack([space.squares(each) for each in rows], axis=1))
-        self.window, self.sights = window, np.concatenate([self.sights, sight[None]])
-        return Sight(*sight)
+        (seen,) = space.means(np.stack([space.squares(each) for each in rows], axis=1))
+        self.window, self.observations = window, np.concatenate([self.observations, seen[None]])
+        return Observation(*seen)
+
+    def _creeping(self, shift: np.ndarray, scatter: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+        """1 for each entry that has drifted so far. A few entries can be tested more strictly."""
+        if self.windows == 1:
+            self.shifts = self.scatters = np.zeros(shift.shape)
+        else:
+            self.shifts, self.scatters = self.shifts + shift**2, self.scatters + scatter**2
+        is_correlated = self.shifts < 2 * (_CREEPING + 0.25 / shift.shape[1]) * self.scatters
+        at_rest = np.maximum(self.shifts / (100 * WINDOWS), (100 * self.epsilon * sizes) ** 2)
+        return (is_correlated & (shift**2 > at_rest)).astype(float)
 
     def follow_on(self, average: np.ndarray) -> None:
         """Become the next epoch."""
         self.first = self.mean = average
-        self.sights, self.windows = self.sights[-_RECENT:], 0
+        self.observations, self.windows = self.observations[-_RECENT:], 0
 
     def start_over(self) -> None:
-        self.mean, self.sights, self.windows = self.first, self.sights[:0], 0
+        self.mean, self.observations, self.windows = self.first, self.observations[:0], 0
 
     @property
     def rounding(self) -> np.ndarray:
         """The square that rounding alone can leave."""
-        last = Sight(*self.sights[-1])
+        last = Observation(*self.observations[-1])
         return (10 * self.epsilon) ** 2 * (last.size + last.travelled)
 
     @property
-    def own(self) -> Sight:
+    def own(self) -> Observation:
         """With a row for each of its windows."""
-        return Sight(*self.sights[-self.windows :].swapaxes(0, 1))
+        return Observation(*self.observations[-self.windows :].swapaxes(0, 1))
 
     @property
-    def recent(self) -> Sight:
-        return Sight(*self.sights[-_RECENT:].swapaxes(0, 1))
+    def recent(self) -> Observation:
+        return Observation(*self.observations[-_RECENT:].swapaxes(0, 1))
 
     def is_stale(self) -> bool:
         """Whether the average lags further behind than noise can explain, as after a transient."""
         is_behind = self.recent.lag[-1] > 16 * self.recent.shift.mean(axis=0)
-        return len(self.sights) >= _RECENT and bool(is_behind.any())
+        return len(self.observations) >= _RECENT and bool(is_behind.any())
 
     def is_confined(self) -> np.ndarray:
         """Whether each segment gets less far in a window than in one of its steps."""
         shifts, moves = self.recent.shift.sum(axis=0), self.recent.move.sum(axis=0)
-        return (shifts < moves) & (len(self.sights) >= _RECENT)
+        return (shifts < moves) & (len(self.observations) >= _RECENT)
 
     def independence(self) -> np.ndarray:
         """By segment: 1 if successive windows are as far apart as any two, and 0 on a drift."""
         shifts, scatter = self.own.shift[1:].sum(axis=0), self.own.scatter.sum(axis=0)
         return np.where(scatter > WINDOWS * self.rounding, shifts / scatter / 2, 1)
+
+    def is_creeping(self) -> bool:
+        """Whether more entries drift than chance explains."""
+        return bool(self.own.creeping[-1].sum() > 0.5 + 1e-3 * self.mean.shape[1])
 
     def variance(self) -> np.ndarray:
         """Of the epoch's mean. Windows that are still correlated make it larger."""
