@@ -90,20 +90,19 @@ def test_on_a_complete_network_the_usual_tools_give_the_pooled_run(world):
         groups.append({"params": model[2].parameters(), "weight_decay": 0.3})
         optimizer = wrap(torch.optim.AdamW(groups, 0.01))
         scheduler = torch.optim.lr_scheduler.OneCycleLR(optimizer, [0.03, 0.01, 0.02], 10)
-        optimizer.register_step_pre_hook(
-            lambda *_: nn.utils.clip_grad_norm_(model.parameters(), 0.1) is None or None
-        )
         for step in range(10):
             model[0].bias.requires_grad_(step >= 5)
             optimizer.zero_grad(set_to_none=step % 3 > 0)
             for half in (0, 1):
                 (error(model, [part[half::2] for part in data]) / 2).backward()
+            if not isinstance(optimizer, dm.Optimizer):
+                nn.utils.clip_grad_norm_(model.parameters(), 0.1)
             optimizer.step()
             scheduler.step()
         return flat(model)
 
     def wrap(adam):
-        return dm.Optimizer(adam, network="complete", rows=len(site(world.rank)[0]))
+        return dm.Optimizer(adam, network="complete", rows=len(site(world.rank)[0]), clip=0.1)
 
     found = run(mlp(seed=world.rank), site(world.rank), wrap)
     torch.testing.assert_close(found, run(mlp(), pooled(world.size), lambda adam: adam))
@@ -205,3 +204,16 @@ def test_solves_default_does_not_depend_on_the_ranks(world, alone, common_path, 
     if world.rank == 0:
         dm.resume(common_path / "run", resumed, steps=6, comm=alone, verbose=False)
         np.testing.assert_array_equal(contents(resumed), contents(whole))
+
+
+def test_clipping_a_sites_own_gradient_is_warned_of_once(world, capsys):
+    model, data = mlp(), site(world.rank)
+    optimizer = dm.Optimizer(torch.optim.SGD(model.parameters(), 0.01))
+    train(optimizer, model, data, 3)
+    assert "clip" not in capsys.readouterr().err
+    for _ in range(3):
+        optimizer.zero_grad()
+        error(model, data).backward()
+        nn.utils.clip_grad_norm_(model.parameters(), 0.1)
+        optimizer.step()
+    assert capsys.readouterr().err.count("clip=") == (world.rank == 0 and world.size > 1)

@@ -54,6 +54,10 @@ class Agent:
         known = set(self.parameters.all)
         return any(own.requires_grad and own not in known for own in self._listed(0, 1))
 
+    def gradients_were_changed(self) -> bool:
+        """This rank's answer: whether they are other than autograd left them."""
+        return self._block.gathered.were_changed()
+
     def prepare(self, optimism: str, has_new: bool, rates_agree: bool) -> None:
         """Build the program for this step, unless the last one serves."""
         needs_mixing = self._rates_agree and not rates_agree and self._network.is_complete

@@ -15,6 +15,7 @@ class Gradients:
     def __init__(self, parameters: Iterable[Tensor]) -> None:
         self.targets: dict[Tensor, Tensor] = {}
         self._lent: dict[Tensor, weakref.ref] = {}
+        self._last: tuple[Tensor, int] | None = None  # a parameter, and its gradient's version
         self._hooks = [each.register_post_accumulate_grad_hook(self._move) for each in parameters]
 
     def collect(self, scale: Tensor | None = None) -> list[bool]:
@@ -27,6 +28,11 @@ class Gradients:
             if scale is not None:
                 target.div_(scale.to(target.device))
         return [parameter.grad is not None for parameter in self.targets]
+
+    def were_changed(self) -> bool:
+        """Whether something, such as clipping, has worked on them since the last backward pass."""
+        last, self._last = self._last, None
+        return bool(last and last[0].grad is not None and last[0].grad._version != last[1])
 
     def close(self) -> None:
         for hook in self._hooks:
@@ -41,3 +47,5 @@ class Gradients:
         if not is_lent and target.device == gradient.device:
             parameter.grad = view = target.detach().copy_(gradient)
             self._lent[parameter] = weakref.ref(view)
+        assert parameter.grad is not None
+        self._last = parameter, parameter.grad._version

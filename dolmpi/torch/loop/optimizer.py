@@ -1,17 +1,21 @@
 """`dolmpi.Optimizer`: what a training script sees."""
 
+import weakref
 import zlib
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from functools import partial
+from numbers import Real
 from typing import Any, TypeVar
 
 import torch
 
 from dolmpi.errors import InputError
+from dolmpi.log import log
 from dolmpi.network.network import as_network
 from dolmpi.torch.loop.agent import Agent
 from dolmpi.torch.loop.rendezvous import Facts, Rendezvous
-from dolmpi.torch.rules import check_optimizer, is_objective
+from dolmpi.torch.rules import check_optimizer, is_objective, parameters_of
 
 T = TypeVar("T")
 
@@ -29,6 +33,7 @@ class Optimizer(torch.optim.Optimizer):
         maximiser: another, which raises the same loss; or a ready objective, or a list of these.
         network: a `Network` with an agent a rank, or a graph's name. By default a ring.
         rows: how many examples this rank has. Without it, ranks weigh the same.
+        clip: the largest norm of each optimizer's pooled gradient, in place of `clip_grad_norm_`.
         optimism: whether steps look ahead, which keeps two players from cycling. By default they
             do if a second optimizer maximises, or if `step` gets a closure.
         comm: an mpi4py communicator other than the world.
@@ -53,6 +58,7 @@ class Optimizer(torch.optim.Optimizer):
         *,
         network: Any = None,
         rows: float | None = None,
+        clip: float | None = None,
         optimism: bool | None = None,
         comm: Any = None,
     ) -> None:
@@ -66,6 +72,8 @@ class Optimizer(torch.optim.Optimizer):
                 [_optimizer_of(minimiser, "the minimiser")],
                 [_optimizer_of(each, "the maximiser") for each in others],
             ]
+            if clip is not None and not (isinstance(clip, Real) and clip > 0):
+                raise InputError(f"clip must be a positive number, not {clip!r}")
             network = as_network(network, world.size)
             if network.agents != world.size:
                 raise InputError(
@@ -77,6 +85,9 @@ class Optimizer(torch.optim.Optimizer):
         self._optimizers = [each for own in players for each in own]
         self._optimism, self._is_game = optimism, not all(map(is_objective, others))
         self._may_look_ahead = self._is_game or not players[1]
+        for own in filter(lambda own: clip and not is_objective(own), [minimiser, *others]):
+            weakref.finalize(self, own.register_step_pre_hook(partial(_clip, clip)).remove)
+        self._may_warn = world.size > 1 and world.rank == 0
         self._refusal = ""  # why it cannot step now
 
     @property
@@ -114,6 +125,7 @@ class Optimizer(torch.optim.Optimizer):
             loss, closure = torch.enable_grad()(closure)(), None
         if agent.optimism not in ("", optimism):
             raise InputError("give step a closure every time, or never")
+        self._warn_of_clipping()
         with self._world.or_abort():
             agreed = self._rendezvous.step(self._facts(bool(closure)))
             if agreed and not agreed[1].has_overflowed:
@@ -185,6 +197,15 @@ class Optimizer(torch.optim.Optimizer):
             return "two-call" if has_closure else "one-call"
         return "none"
 
+    def _warn_of_clipping(self) -> None:
+        is_unscaled = vars(self).get("grad_scale") is None  # else a GradScaler has been at them
+        if self._may_warn and is_unscaled and self._agent.gradients_were_changed():
+            self._may_warn = False
+            log.warning(
+                "gradients were changed before step(), where they are still each site's own. If "
+                "that is clipping, it biases the model on skewed sites; use Optimizer(..., clip=)"
+            )
+
     def _facts(self, has_closure: bool) -> Facts:
         rates = [float(group.get("lr") or 0) for group in self.param_groups]
         return Facts(
@@ -195,6 +216,10 @@ class Optimizer(torch.optim.Optimizer):
             has_unused=has_closure or any(own.grad is None for own in self._agent.parameters.all),
             has_new=self._agent.has_new_parameters(),
         )
+
+
+def _clip(norm: Any, optimizer: torch.optim.Optimizer, *_: Any) -> None:
+    torch.nn.utils.clip_grad_norm_(parameters_of(optimizer), norm)
 
 
 def _optimizer_of(given: Any, name: str) -> torch.optim.Optimizer:
