@@ -85,14 +85,14 @@ def main():
     parser.add_argument("--jobs", nargs="+", choices=JOBS, default=JOBS)
     parser.add_argument("--methods", nargs="+", choices=METHODS, default=METHODS)
     settings = "first", "second"
-    parser.add_argument("--settings", nargs="+", choices=settings, default=settings)
-    parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--settings", nargs="+", choices=settings, default=settings[:1])
+    parser.add_argument("--seeds", type=int, default=1)
     parser.add_argument("--steps", type=int, default=STEPS)
     parser.add_argument("--cache", type=Path, help="keeps results, and gives those that it has")
     parser.add_argument("--peers", action="store_true", help="LibAUC, Cooper and others instead")
     options = parser.parse_args()
     if options.quick:
-        options.seeds, options.steps, options.settings = 1, 10, settings[:1]
+        options.steps = 10
     if not installed("torch") or not Path("/usr/share/datasets/fashion-mnist").is_dir():
         print("skipped: it needs PyTorch and Debian's dataset-fashion-mnist")
         return

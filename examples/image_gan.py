@@ -1,4 +1,4 @@
-"""A GAN with spectral normalisation draws all ten kinds of clothes, of which a site has at most 3.
+"""A GAN with spectral normalisation learns to draw clothes, from sites with 2 or 3 kinds each.
 
 mpirun -n 4 python examples/image_gan.py [--picture image_gan.png]
 """
@@ -18,7 +18,7 @@ import dolmpi as dm
 NOISE = 32
 
 parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-parser.add_argument("--steps", type=int, default=2000)
+parser.add_argument("--steps", type=int, default=1500)
 parser.add_argument("--data", type=Path, default=FOLDER)
 parser.add_argument("--picture", default="image_gan.png")
 options = parser.parse_args()

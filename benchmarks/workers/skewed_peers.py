@@ -116,7 +116,7 @@ PESG_GRID = [
     *grid(lr=[0.3, 1.0, 3.0, 10.0], mode=["sgd"], positives=[0, 0.25, 0.5]),
     *grid(lr=[0.002, 0.01, 0.03], mode=["adam"], positives=[0, 0.25, 0.5]),
 ]
-NUPI_GRID = grid(dual_lr=[0.01, 0.03, 0.1], proportional=[0, 10], aim=[GAP, 0])
+NUPI_GRID = grid(dual_lr=[0.003, 0.01, 0.03, 0.1], proportional=[0, 10], aim=[GAP, 0])
 PEERS = {
     "cross-entropy": Peer("auc", "torch", plain, RATES),
     "LibAUC": Peer("auc", "libauc", libauc, PESG_GRID),
