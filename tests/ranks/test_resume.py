@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 from controllers import Halving
 from jobs import assert_same_run
+from problems.monotone import draw_case
 from reference import balanced_matrix, directed_matrix
 
 import dolmpi as dm
@@ -47,6 +48,16 @@ def test_ranks_that_disagree_are_refused(what, world):
     message = f"disagree on {what}: rank 0 has .*, and rank {world.size - 1} has"
     with pytest.raises(dm.InputError, match=message):
         dm.solve(problem, dm.DOL(0.1 + differs("algorithm.mu_x")), network, seed=differs("seed"))
+
+
+def test_the_default_solver_resumes_on_other_ranks(world, alone, common_path):
+    case, run = draw_case(3), common_path / "run"
+    parts = case.problem(), None, case.network
+    whole = dm.solve(*parts, comm=alone, verbose=False)
+    if world.rank == 0:
+        dm.solve(*parts, budget=40, out=run, comm=alone, verbose=False)
+    resumed = dm.resume(run, parts[0], changes={"budget": 10**6}, verbose=False)
+    np.testing.assert_equal(resumed.history, whole.history)
 
 
 def test_a_controlled_run_is_stepped_and_saved_alike_on_any_ranks(world, alone, common_path):
