@@ -26,7 +26,7 @@ from dolmpi.sets import Simplex
 
 _SIMPLEX = Simplex(entropic=False)
 _SHARPNESS = 10.0
-_IDLE = 0.01
+_IDLE = 0.1  # how much a row with no weight counts in the curvature
 _FIRST_LOSS = math.log(2)
 
 
@@ -229,7 +229,6 @@ class _PreconditionedPerSample(Preconditioned):
         _primal_gradients(query, self.table.data._replace(batch=batch))
 
     def measure(self, z: np.ndarray) -> list[np.ndarray]:
-        """Rows without weight count a little, as they may gain some."""
         data, rows, (y, losses) = self.table.data, self.table.pooled, self.table.reply(z)
         misses, replies = -np.expm1(-losses), np.where(y > 0, 1, _IDLE) / data.penalty
         bends = replies * misses**2 + (y + _IDLE * data.even) * misses * (1 - misses) + 1e-300
