@@ -111,13 +111,13 @@ def test_on_a_complete_network_the_usual_tools_give_the_pooled_run(world):
 def test_adam_reaches_the_pooled_solution_from_skewed_sites(world):
     torch.manual_seed(0)
     model, data = nn.Linear(2, 1).double(), site(world.rank)
-    adam = torch.optim.Adam(model.parameters(), 0.02)
+    adam = torch.optim.Adam(model.parameters(), 0.005)
     optimizer = dm.Optimizer(adam, network=network_and_matrix(world.size)[0], rows=len(data[0]))
-    train(optimizer, model, data, 400)
+    train(optimizer, model, data, 1100)
     optimizer.close()
     inputs, targets = pooled(world.size)
     exact = np.linalg.lstsq(np.c_[inputs, np.ones(len(inputs))], targets[:, 0], rcond=None)[0]
-    np.testing.assert_allclose(flat(model), exact, atol=1e-4)
+    np.testing.assert_allclose(flat(model), exact, atol=1e-6)
 
 
 def test_an_overflow_on_one_rank_skips_the_step_on_all(world):
