@@ -14,6 +14,7 @@ import time
 import warnings
 from bisect import bisect_left
 from contextlib import suppress
+from importlib import import_module
 from itertools import islice
 from pathlib import Path
 
@@ -128,12 +129,13 @@ def compare(title, keys, peers, folder, quick):
         at, stop = first_within(found, task, goal), found[-1][0]
         if at is not None:
             reached[peer] = found[at][0], at + 1
+        missed = f"over {stop / ours:.2g}" if stop >= PEER_SECONDS else ""
         solving.append(
             {"problem": title, "passes": round(runs[1]["passes"])}
             | {"1 rank, s": runs[1]["solve"], "2 ranks, s": runs[2]["solve"], "peer": peer}
             | {"to 0.1%, s": "missed" if at is None else found[at][0]}
             | {"to its stop, s": stop if stop < PEER_SECONDS else f"over {PEER_SECONDS}"}
-            | {"peer / dolmpi": f"over {stop / ours:.2g}" if at is None else found[at][0] / ours}
+            | {"peer / dolmpi": missed if at is None else found[at][0] / ours}
         )
 
     (folder / "spec.toml").write_text(
@@ -161,6 +163,8 @@ def compare(title, keys, peers, folder, quick):
 def main():
     quick, solving, commands = is_quick(__doc__), [], []
     makers = [a9a_cases] * A9A.exists() + [fashion_cases] * FASHION.exists() + [policy_cases]
+    for module in ["sklearn.linear_model"] + ["cvxpy"] * installed("cvxpy"):
+        import_module(module)  # before any peer is timed
     with tempfile.TemporaryDirectory() as name:
         for maker in makers:
             for case in islice(maker(Path(name), quick), 1 if quick else None):

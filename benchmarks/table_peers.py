@@ -197,7 +197,7 @@ def clarabel(task, note):
         harm = keys["radius"] * cvxpy.norm(x[:-1], 1 if keys["attack"] == "linf" else 2)
         loss = cvxpy.sum(cvxpy.logistic(harm - margins)) / len(task.y)
     with suppress(cvxpy.SolverError):
-        limits = {"tol_gap_rel": 1e-3, "tol_feas": 1e-4, "time_limit": CVXPY_SECONDS}
+        limits = {"tol_gap_rel": 1e-5, "tol_gap_abs": 1e-5, "time_limit": CVXPY_SECONDS}
         cvxpy.Problem(cvxpy.Minimize(loss)).solve(solver="CLARABEL", **limits)
     note(np.zeros(x.size) if x.value is None else x.value)
 
