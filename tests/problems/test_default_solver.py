@@ -197,3 +197,11 @@ def test_balanced_steps_bound_the_scaled_field(seed):
     lipschitz = 10 ** rng.uniform(-7, 7, (3, 3)) * (np.eye(3) * rng.integers(2, size=3) == 0)
     root = np.sqrt(balanced_steps(lipschitz, 10 ** rng.uniform(-7, 7, 3)))
     assert 0.2 < np.linalg.norm(root[:, None] * lipschitz * root, 2) < 1 + 1e-9
+
+
+def test_fixed_steps_take_no_gradient_once_the_answer_is_exact():
+    problem = dm.Custom(lambda k: dm.Local(lambda x, y, _: x + y - k, lambda x, y, _: x - y), 0, 0)
+    result = dm.solve(problem, network=dm.Network("ring", agents=5), steps=3000, verbose=False)
+    assert (result.status, result.steps) == ("finished", 3000)
+    np.testing.assert_allclose([result.x, result.y], 1, atol=1e-12)
+    assert result.history["gradient_calls"][-1] < 5 * 200

@@ -277,10 +277,11 @@ class Solver:
         return 0.03 if self._cycle.length == 1 else 0.1
 
     def _end(self, verdict: Verdict) -> Verdict:
-        """Any further steps stand still, and exchange as little as they can."""
+        """Any further steps stand still, take no gradient, and exchange as little as they can."""
         self._cycle.outcome, self._cycle.reason = verdict
         self._try(self._search.point * self._root, self._search.lead)
-        steer(self._controls.program.state(), self._controls.network, 1.0)
+        steer(state := self._controls.program.state(), self._controls.network, 1.0)
+        state["is_searching"][:] = 0
         return verdict
 
     def _show(self, z: np.ndarray) -> None:

@@ -13,10 +13,10 @@ def steered_step(s: Step, z: Vector) -> Vector:
     A cycle's first step has d = F(z), so that its outcome depends on no earlier point. So has
     every step of a plain minimisation. The monitor sees the best iterates so far.
     """
-    gossip, direction = Gossip(s), s.field(z)
+    gossip, old = Gossip(s), s.memory("field")
+    direction = s.when(s.parameter("is_searching", 1), lambda: s.field(z), old)
     is_later = s.memory("is_later", 0.0)  # than a cycle's first step
     s.keep(is_later, 0 * is_later + 1)
-    old = s.memory("field")
     s.keep(old, direction)
     direction += s.where(is_later * s.parameter("is_optimistic", 1), direction - old, 0 * old)
     answer = s.memory("answer")
