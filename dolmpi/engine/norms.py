@@ -22,12 +22,12 @@ def dot(first: np.ndarray, second: np.ndarray) -> float:
 
 
 def squared_norms(rows: np.ndarray) -> np.ndarray:
-    return _squared_norms(np.require(rows, requirements=["C", "W"]))
-
-
-@compiled(allocates=True)
-def _squared_norms(rows: np.ndarray) -> np.ndarray:
     squares = np.empty(len(rows))
+    _squared_norms(np.require(rows, requirements=["C", "W"]), squares)
+    return squares
+
+
+@compiled
+def _squared_norms(rows: np.ndarray, squares: np.ndarray) -> None:
     for row in range(len(rows)):
         squares[row] = squared_norm(rows[row])
-    return squares

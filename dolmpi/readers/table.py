@@ -4,7 +4,6 @@ import os
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, TypeVar
@@ -86,6 +85,8 @@ def in_threads(work: Callable[[S], T], items: Iterable[S], cells: int) -> list[T
     """Map over `items`, on the cores that the reader has just used if the table is large."""
     if cells < 1 << 21:
         return list(map(work, items))
+    from concurrent.futures import ThreadPoolExecutor
+
     affinity = getattr(os, "sched_getaffinity", None)
     with ThreadPoolExecutor(min(8, len(affinity(0)) if affinity else os.cpu_count() or 1)) as pool:
         return list(pool.map(work, items))

@@ -77,7 +77,7 @@ class Monitor:
         return tolerance.judge(size, is_sampled=not block.has_expectation)
 
     def measure_scale(self, records: Records) -> np.ndarray:
-        """Gives each record's norm. Only rank 0's records hold anything."""
+        """On rank 0. Gives each record's norm."""
         with np.errstate(all="ignore"):
             norms = np.sqrt(squared_norms(records.centroids) + records.consensus)
         self.scale = float(norms[(records.steps <= 1) & np.isfinite(norms)].max(initial=self.scale))

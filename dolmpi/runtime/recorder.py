@@ -123,11 +123,18 @@ def _record(
     buffer.filled[0] += 1
 
 
-@compiled(allocates=True, fastmath={"reassoc"})
 def _centre(perron: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Each record's centroids, and the agents' disagreement."""
+    centroids, consensus = np.zeros(rows.shape[1:]), np.zeros(rows.shape[1])
+    _add_up(perron, rows, centroids, consensus)
+    return centroids, consensus
+
+
+@compiled(fastmath={"reassoc"})
+def _add_up(
+    perron: np.ndarray, rows: np.ndarray, centroids: np.ndarray, consensus: np.ndarray
+) -> None:
     agents, records, views, width = rows.shape
-    centroids, consensus = np.zeros((records, views, width)), np.zeros(records)
     for agent in range(agents):
         for record in range(records):
             for view in range(views):
@@ -139,4 +146,3 @@ def _centre(perron: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, np.ndarra
             for at in range(width):
                 square += (rows[agent, record, 0, at] - centroids[record, 0, at]) ** 2
             consensus[record] += perron[agent] * square
-    return centroids, consensus

@@ -199,7 +199,9 @@ class Run:
             recorder.record_now(self.program.points())
         if not first and not len(recorder):
             recorder.record_now(self.program.points())
-            monitor.measure_scale(recorder.hand_in())
+            records = recorder.hand_in()
+            if self.world.rank == 0:
+                monitor.measure_scale(records)
         is_check = bool(verdict) or self.steps == check
         seen = self._monitor(is_check) if len(recorder) else None
         elapsed = max(time.perf_counter() - began, 1e-9)

@@ -6,6 +6,7 @@ import numpy as np
 
 from dolmpi.algorithms.adaptive.saving import ByAgent
 from dolmpi.engine.jit import compiled, inlined
+from dolmpi.engine.norms import dot
 
 MOST_SECANTS, _FEWEST_SECANTS = 200, 3
 MOST_BYTES = 1 << 28  # over all agents
@@ -98,32 +99,32 @@ class Secants:
         return _weighted(self.pairs, weights.repeat(2)), _weighted(self.leads, weights)
 
 
-@compiled(allocates=True)
 def inner_products(vectors: np.ndarray, others: np.ndarray, count: int) -> np.ndarray:
     """[k, i, j] = vectors[k, i] . others[k, j], for the first `count` others."""
     products = np.empty((len(vectors), vectors.shape[1], count))
-    for agent in range(len(vectors)):
-        for other in range(count):
-            for own in range(vectors.shape[1]):
-                products[agent, own, other] = _dot(vectors[agent, own], others[agent, other])
+    _write_products(vectors, others, products)
     return products
 
 
-@inlined(fastmath={"reassoc"})
-def _dot(first: np.ndarray, second: np.ndarray) -> float:
-    total = 0.0
-    for at in range(len(first)):
-        total += first[at] * second[at]
+@compiled
+def _write_products(vectors: np.ndarray, others: np.ndarray, products: np.ndarray) -> None:
+    for agent in range(len(vectors)):
+        for other in range(products.shape[2]):
+            for own in range(vectors.shape[1]):
+                products[agent, own, other] = dot(vectors[agent, own], others[agent, other])
+
+
+def _weighted(vectors: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    total = np.zeros((len(vectors), vectors.shape[2]))
+    _add_weighted(total, vectors, weights)
     return total
 
 
-@compiled(allocates=True)
-def _weighted(vectors: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    total = np.zeros((len(vectors), vectors.shape[2]))
+@compiled
+def _add_weighted(total: np.ndarray, vectors: np.ndarray, weights: np.ndarray) -> None:
     for agent in range(len(vectors)):
         for term in range(len(weights)):
             _add(total[agent], weights[term], vectors[agent, term])
-    return total
 
 
 @inlined

@@ -44,6 +44,7 @@ class Cycle:
     """Steps that repeat in turn, each a list of ops. Python runs only what is not a Call."""
 
     def __init__(self, steps: Sequence[Sequence[Op]]) -> None:
+        _run_table(np.zeros((1, 0), np.int64), 0, 0)  # loaded now, and not while others wait
         self._steps = steps  # keeps the frames and their arrays alive
         self._native = all(isinstance(op, Call) for ops in steps for op in ops)
         if self._native:
