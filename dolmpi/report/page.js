@@ -89,7 +89,12 @@ function draw() {
       add(plot, "polygon", { class: "band", style, points: outline.join(" ") });
     }
     const line = { class: "line", style, "stroke-dasharray": isDashed ? "6 3" : "none" };
-    add(plot, "polyline", { ...line, points: points(curve.median).join(" ") });
+    const measured = points(curve.median);
+    add(plot, "polyline", { ...line, points: measured.join(" ") });
+    for (const point of measured.length <= 12 ? measured : []) {  // or a bare line would pass for the path
+      const [cx, cy] = point.split(",");
+      add(plot, "circle", { cx, cy, r: 3.5, fill: "currentColor", style });
+    }
     const item = add(byId("legend"), "li");
     add(item, "i", { style: `${style};border-top-style:${isDashed ? "dashed" : "solid"}` });
     add(item, "span", {}, data.names[curve.cell] || data.metrics[metric.selectedIndex].name);

@@ -46,6 +46,8 @@ def read_study(folder: Path) -> Study:
     history, trials = _read_history(folder / HISTORY), []
     if history:
         metrics = {name: _last_measured(values) for name, values in history.items()}
+        at_the_end = manifest.get("metrics", {}).items()  # some are measured only there
+        metrics = {name: value for name, value in at_the_end if value is not None} | metrics
         if timeline := manifest.get("timeline"):
             history["seconds"] = _seconds(history["step"], timeline)
         trials = [Trial("", 0, manifest["status"], {}, metrics, history)]
