@@ -1,13 +1,15 @@
 """Centralized solutions on the pooled rows, which share no code with the problems."""
 
-import cvxpy
 import numpy as np
+import pytest
 from scipy import optimize, sparse, special
 from sklearn.metrics import roc_auc_score
 
 from dolmpi.comm.world import World
 from dolmpi.data.dataset import load
 from dolmpi.data.encoding import as_matrix
+
+cvxpy = pytest.importorskip("cvxpy")
 
 
 def pooled(problem, agents, intercept=False):
