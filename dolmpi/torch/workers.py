@@ -19,6 +19,7 @@ from typing import Any
 from torch.utils.data import DataLoader
 
 _STOP_SIGNALS = signal.SIGINT, signal.SIGTERM, signal.SIGUSR1
+_START_SECONDS = 30
 _TORCH_ITER = DataLoader.__iter__
 
 # Workers die with their fork server. Python's own may be running already, with nothing blocked,
@@ -52,17 +53,23 @@ def _start(loader: DataLoader, make_iterator: Callable[[Any], Iterator[Any]]) ->
     if (loader.multiprocessing_context or multiprocessing).get_start_method() != "fork":
         with _stop_signals_blocked():  # apart, because starting the tracker unblocks two of them
             resource_tracker.ensure_running()
-    connect = _FORK_SERVER.connect_to_new_process
+    connect, others = _FORK_SERVER.connect_to_new_process, multiprocessing.active_children()
     with _stop_signals_blocked(), _replaced(forkserver, "connect_to_new_process", connect):
         batches = make_iterator(loader)
-    # This runs when the iterator is dropped, or else before multiprocessing joins them at exit.
-    util.Finalize(batches, _end_workers, (receiver, sender), exitpriority=0)
+    workers = [each for each in multiprocessing.active_children() if each not in others]
+    # This runs when the iterator is dropped, or else at exit: before multiprocessing removes the
+    # semaphores that a worker which is still starting will look for.
+    util.Finalize(batches, _end_workers, (receiver, sender, workers), exitpriority=1)
     return batches
 
 
-def _end_workers(receiver: connection.Connection, sender: connection.Connection) -> None:
+def _end_workers(
+    receiver: connection.Connection, sender: connection.Connection, workers: list[Any]
+) -> None:
     with receiver, sender:
         sender.send_bytes(b"")
+    for worker in workers:
+        worker.join(_START_SECONDS)
 
 
 def _initialise_worker(
