@@ -22,6 +22,7 @@ import numpy as np
 import tomli_w
 from harness import A9A, DOLMPI, in_turn, installed, is_quick, measure, print_table, python
 from table_peers import PEERS, Task, objective
+from threadpoolctl import threadpool_limits
 
 FASHION = Path("/usr/share/datasets/fashion-mnist")
 AGENTS, PEER_SECONDS = 5, 5
@@ -85,10 +86,14 @@ def attack(norm, radius):
 
 
 def trace(peer, task):
-    """The peer's iterates, each with the seconds until it; the quickest of three if it is brief."""
+    """The peer's iterates, each with the seconds until it, from its quickest run. It is tried with
+    one BLAS thread and with all, as numpy's and scipy's threads can get in each other's way."""
     runs = []
-    while not runs or (len(runs) < 3 and runs[-1][-1][0] < 1):
+    for threads in (1, None) * 2:
+        if runs and min(found[-1][0] for found in runs) > (1 if len(runs) > 1 else 3):
+            break
         runs.append(found := [])
+        limit = threadpool_limits(threads)
         began = time.perf_counter()
 
         def note(x, found=found, began=began):
@@ -96,7 +101,7 @@ def trace(peer, task):
             if found[-1][0] > PEER_SECONDS:
                 raise TimeoutError
 
-        with suppress(TimeoutError), warnings.catch_warnings(action="ignore"):
+        with suppress(TimeoutError), warnings.catch_warnings(action="ignore"), limit:
             PEERS[peer](task, note)
     return min(runs, key=lambda found: found[-1][0])
 
