@@ -82,7 +82,7 @@ class Executor:
         def loop() -> None:
             outer = clock.tolist()
             for index in range(int(count[0, 0])):
-                _begin_pass(clock, outer[PASS], index)
+                begin_pass(clock, outer[PASS], index)
                 branch()
             clock[PASS], clock[INDEX] = outer[PASS], outer[INDEX]
 
@@ -167,8 +167,3 @@ class Executor:
 @compiled
 def _tick(clock: np.ndarray) -> None:
     clock[STEP] += 1
-
-
-@compiled
-def _begin_pass(clock: np.ndarray, outer_pass: int, index: int) -> None:
-    begin_pass(clock, outer_pass, index)

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from dolmpi.engine.draws import subkey
-from dolmpi.engine.jit import inlined
+from dolmpi.engine.jit import compiled, inlined
 from dolmpi.engine.jit.calls import Op
 from dolmpi.engine.operations import Route
 from dolmpi.engine.segments import LONGEST_STRETCH, Segments
@@ -30,7 +30,7 @@ def pass_key(key: np.uint64, clock: np.ndarray) -> np.uint64:
     return np.uint64(key) + np.uint64(clock[PASS])
 
 
-@inlined
+@compiled
 def begin_pass(clock: np.ndarray, outer_pass: int, index: int) -> None:
     clock[PASS], clock[INDEX] = ((outer_pass % 2_147_483_647) << 31) + index + 1, index
 

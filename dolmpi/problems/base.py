@@ -238,11 +238,6 @@ class Block:
             op()
         return query.out
 
-    def pooled_gradient(self, z: np.ndarray) -> np.ndarray:
-        """Collective: the whole objective's gradients at z, on rank 0."""
-        points = np.broadcast_to(z, self.start.shape)
-        return self.site.pool(self.answer(self.query(points)), self.weights)
-
     def stationarity(
         self, points: np.ndarray, gradients: np.ndarray, private: bool = False
     ) -> np.ndarray:

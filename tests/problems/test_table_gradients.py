@@ -54,7 +54,7 @@ def check(block, objective):
     """`split` maps the variables that are trained on to those of the formula."""
     rng = np.random.default_rng(1)
     z = block.start[0] + 0.2 * rng.normal(size=block.start.shape[1])
-    gradient = block.pooled_gradient(z)
+    gradient = block.weights @ block.answer(block.query(np.broadcast_to(z, block.start.shape)))
     for step in 1e-6 * rng.normal(size=(4, len(z))):
         change = objective(*block.split(z + step)) - objective(*block.split(z - step))
         assert change / 2 == pytest.approx(gradient @ step, rel=1e-5)
