@@ -11,6 +11,7 @@ import dolmpi as dm
 
 torch = torch_on_at_most(4)
 nn = torch.nn
+clip_grad_norm_ = nn.utils.clip_grad_norm_  # as a script that imports it by name
 
 
 def network_and_matrix(ranks):
@@ -80,7 +81,8 @@ def test_with_plain_steps_it_is_the_papers_method(world, each_executor, kind):
     np.testing.assert_allclose(torch.cat([x, y]).detach(), points[world.rank], atol=1e-12)
 
 
-def test_on_a_complete_network_the_usual_tools_give_the_pooled_run(world):
+@pytest.mark.parametrize("clip", [0.1, None])
+def test_on_a_complete_network_the_usual_tools_give_the_pooled_run(world, clip):
     """Groups, decay, a scheduler, accumulation, clipping, and frozen and unused parameters."""
 
     def run(model, data, wrap):
@@ -95,14 +97,14 @@ def test_on_a_complete_network_the_usual_tools_give_the_pooled_run(world):
             optimizer.zero_grad(set_to_none=step % 3 > 0)
             for half in (0, 1):
                 (error(model, [part[half::2] for part in data]) / 2).backward()
-            if not isinstance(optimizer, dm.Optimizer):
+            if not (clip and isinstance(optimizer, dm.Optimizer)):
                 nn.utils.clip_grad_norm_(model.parameters(), 0.1)
             optimizer.step()
             scheduler.step()
         return flat(model)
 
     def wrap(adam):
-        return dm.Optimizer(adam, network="complete", rows=len(site(world.rank)[0]), clip=0.1)
+        return dm.Optimizer(adam, network="complete", rows=len(site(world.rank)[0]), clip=clip)
 
     found = run(mlp(seed=world.rank), site(world.rank), wrap)
     torch.testing.assert_close(found, run(mlp(), pooled(world.size), lambda adam: adam))
@@ -206,14 +208,38 @@ def test_solves_default_does_not_depend_on_the_ranks(world, alone, common_path, 
         np.testing.assert_array_equal(contents(resumed), contents(whole))
 
 
-def test_clipping_a_sites_own_gradient_is_warned_of_once(world, capsys):
+@pytest.mark.parametrize("bound", [0.1, 1.5, 100])
+def test_a_scripts_own_clipping_bounds_the_pooled_gradient(world, capsys, bound):
+    """With a loss scale, and a bound and a norm for each layer."""
+
+    def run(data, wrap):
+        model, scaler = mlp().float(), torch.amp.GradScaler("cpu")
+        optimizer = wrap(torch.optim.SGD(model.parameters(), 0.1))
+        for _ in range(4):
+            optimizer.zero_grad()
+            scaler.scale(error(model, [part.float() for part in data])).backward()
+            scaler.unscale_(optimizer)
+            clip_grad_norm_(model[0].parameters(), bound / 2, norm_type="inf")
+            clip_grad_norm_(model[2].parameters(), bound)
+            scaler.step(optimizer)
+            scaler.update()
+        return flat(model)
+
+    data = site(world.rank)
+    found = run(data, lambda sgd: dm.Optimizer(sgd, network="complete", rows=len(data[0])))
+    torch.testing.assert_close(found, run(pooled(world.size), lambda sgd: sgd), atol=1e-5, rtol=0)
+    assert not capsys.readouterr().err
+
+
+def test_a_clip_stands_if_more_is_done_after_it_and_that_is_told_once(world, capsys):
     model, data = mlp(), site(world.rank)
-    optimizer = dm.Optimizer(torch.optim.SGD(model.parameters(), 0.01))
-    train(optimizer, model, data, 3)
-    assert "clip" not in capsys.readouterr().err
-    for _ in range(3):
+    optimizer = dm.Optimizer(torch.optim.SGD(model.parameters(), 1.0), network="complete")
+    for _ in range(2):
         optimizer.zero_grad()
         error(model, data).backward()
-        nn.utils.clip_grad_norm_(model.parameters(), 0.1)
+        clip_grad_norm_(model.parameters(), 0.1)
+        own = [each.grad.add_(0.01).ravel().clone() for each in model.parameters()]
+        expected = flat(model) - sum(world.allgather(torch.cat(own))) / world.size
         optimizer.step()
-    assert capsys.readouterr().err.count("clip=") == (world.rank == 0 and world.size > 1)
+        torch.testing.assert_close(flat(model), expected)
+    assert capsys.readouterr().err.count("pre_hook") == (world.rank == 0 and world.size > 1)

@@ -66,7 +66,9 @@ class Agent:
             return
         with self._world.together():
             if self._program or has_new:
+                earlier = self._block.gathered
                 self._lay_out()
+                self._block.gathered.follow(earlier)
             self.optimism = optimism
             self._build()
 

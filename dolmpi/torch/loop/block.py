@@ -13,6 +13,7 @@ from dolmpi.engine.machine import Query
 from dolmpi.problems.base import Block, Problem
 from dolmpi.problems.site import Site
 from dolmpi.torch.buffers import Buffers
+from dolmpi.torch.loop import clipping
 from dolmpi.torch.loop.gradients import Gradients
 from dolmpi.torch.parameters import Parameters
 from dolmpi.torch.randomness import Randomness
@@ -52,6 +53,8 @@ class LoopBlock(Block):
         super().__init__(loop, site, x0, y0, loop.rows)
         self.start, self.private, self.device = zeros, zeros[:, :0], parameters.device
         self.gathered = Gradients(parameters.all)
+        if site.world.size > 1:
+            clipping.listeners().add(self.gathered)
         self._randomness = Randomness(0, (each.device for each in parameters.all))
         self._used = [True] * len(parameters.all)
 
@@ -82,6 +85,8 @@ class LoopBlock(Block):
 
         def step() -> None:
             used = dict(pair for pair, flag in zip(field.items(), self._used, strict=True) if flag)
+            for clip in self.gathered.clips:
+                clip.apply(used)
             parameters.assign(views)
             descend(self._loop.optimizers, used, maximisers, step_sizes())
             parameters.collect(views)

@@ -33,7 +33,7 @@ class Optimizer(torch.optim.Optimizer):
         maximiser: another, which raises the same loss; or a ready objective, or a list of these.
         network: a `Network` with an agent a rank, or a graph's name. By default a ring.
         rows: how many examples this rank has. Without it, ranks weigh the same.
-        clip: the largest norm of each optimizer's pooled gradient, in place of `clip_grad_norm_`.
+        clip: the largest norm of each optimizer's pooled gradient, as by `clip_grad_norm_`.
         optimism: whether steps look ahead, which keeps two players from cycling. By default they
             do if a second optimizer maximises, or if `step` gets a closure.
         comm: an mpi4py communicator other than the world.
@@ -125,7 +125,7 @@ class Optimizer(torch.optim.Optimizer):
             loss, closure = torch.enable_grad()(closure)(), None
         if agent.optimism not in ("", optimism):
             raise InputError("give step a closure every time, or never")
-        self._warn_of_clipping()
+        self._warn_of_changes()
         with self._world.or_abort():
             agreed = self._rendezvous.step(self._facts(bool(closure)))
             if agreed and not agreed[1].has_overflowed:
@@ -197,13 +197,13 @@ class Optimizer(torch.optim.Optimizer):
             return "two-call" if has_closure else "one-call"
         return "none"
 
-    def _warn_of_clipping(self) -> None:
+    def _warn_of_changes(self) -> None:
         is_unscaled = vars(self).get("grad_scale") is None  # else a GradScaler has been at them
         if self._may_warn and is_unscaled and self._agent.gradients_were_changed():
             self._may_warn = False
             log.warning(
-                "gradients were changed before step(), where they are still each site's own. If "
-                "that is clipping, it biases the model on skewed sites; use Optimizer(..., clip=)"
+                "gradients were changed before step(), where they are still each site's own. To "
+                "change the pooled gradient, do it in a hook given to register_step_pre_hook"
             )
 
     def _facts(self, has_closure: bool) -> Facts:
