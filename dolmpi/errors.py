@@ -8,11 +8,24 @@ from dolmpi.wording import listed
 
 
 class InputError(ValueError):
-    """Bad input. The message names the cause; the command prints it once and exits with 2."""
+    """Bad input. The message names the cause; the command prints it once and exits with 2.
+
+    Examples:
+        >>> try:
+        ...     dm.Network("rng", agents=4)
+        ... except dm.InputError as error:
+        ...     print(error)
+        unknown graph 'rng'; did you mean 'ring'?
+    """
 
 
 class InputWarning(UserWarning):
-    """Input that was read, but not all as it stands: a word where a number belongs, say."""
+    """Input that was read, but not all as it stands: a word where a number belongs, say.
+
+    Examples:
+        >>> import warnings
+        >>> warnings.simplefilter("error", dm.InputWarning)  # refuse such input
+    """
 
 
 def unknown(what: str, name: str, known: Iterable[str]) -> InputError:

@@ -33,7 +33,22 @@ _TYPE_NAMES = {
 
 
 def option(default: Any = dataclasses.MISSING, help: str = "", **limits: float) -> Any:
-    """A field with its line of help, and any of `above`, `at_least`, `below` and `at_most`."""
+    """A field of your own algorithm or problem, which is checked and is also a key in a spec.
+
+    Args:
+        default: its value if none is given. Without one, the field is required.
+        help: a line that says what it is.
+        **limits: any of `above`, `at_least`, `below` and `at_most`.
+
+    Examples:
+        >>> from dataclasses import dataclass
+        >>> @dataclass(frozen=True)
+        ... class Damped(dm.DGDA):
+        ...     pull: float = dm.option(0.1, "towards the start", at_least=0)
+        >>> Damped(pull=-1)
+        Traceback (most recent call last):
+        dolmpi.errors.InputError: pull must be at least 0, not -1.0
+    """
     return dataclasses.field(default=default, metadata={"help": help, "limits": limits})
 
 

@@ -26,6 +26,11 @@ class OptimisticAdam(Algorithm):
 
     Agents combine v as well: if each divided by its own, the network would not be solving the
     pooled problem.
+
+    Examples:
+        >>> result = dm.solve(dm.NonconvexPL(), dm.OptimisticAdam(0.05), steps=500)
+        >>> result.metrics["mse"] < 0.01
+        True
     """
 
     kind = "adam"

@@ -25,7 +25,18 @@ _COMPOSED: tuple[tuple[str, Any, str], ...] = (
 
 @dataclass(frozen=True)
 class Algorithm(Schedule):
-    """Subclass it as a frozen dataclass and write `step`; further fields become spec keys."""
+    """The base of all algorithms. Subclass it as a frozen dataclass, and write `step`.
+
+    Further fields become keys of a spec's [algorithm]. The recursions in this reference write z for
+    (x, y), F for the field (grad x, -grad y), and W for A.T, which mixes the neighbours' rows.
+
+    Examples:
+        >>> class Plain(dm.Algorithm):
+        ...     def step(self, s, z):
+        ...         return self.descend(s, z, self.estimate(s, z))
+        >>> dm.solve(dm.NonconvexPL(), Plain(0.02), steps=500).metrics["mse"] < 0.01
+        True
+    """
 
     kind: ClassVar[str]
 
@@ -70,12 +81,12 @@ class Algorithm(Schedule):
     def describe(self, noisy: bool = True) -> str:
         """The operations of one step on a problem in x and y, a line each.
 
-        >>> import dolmpi as dm
-        >>> print(dm.DGDA().describe())
-        v1 = gradient(z)
-        send z + (-1, 1) mu v1, to combine
-        v2 = receive()
-        keep z = v2
+        Examples:
+            >>> print(dm.DGDA().describe())
+            v1 = gradient(z)
+            send z + (-1, 1) mu v1, to combine
+            v2 = receive()
+            keep z = v2
         """
         segments = Segment("x", range(1), (1,)), Segment("y", range(1, 2), (1,), sign=-1)
         return str(record(self.record, Setting(segments, noisy)))

@@ -21,6 +21,11 @@ class DGDA(Algorithm):
     """Diffusion gradient descent-ascent, a rival in Cai, Alghunaim and Sayed.
 
     z <- W (z - mu F(z; sample))
+
+    Examples:
+        >>> result = dm.solve(dm.NonconvexPL(), dm.DGDA(0.02), steps=500)
+        >>> result.metrics["mse"] < 0.01
+        True
     """
 
     kind = "dgda"
@@ -34,6 +39,11 @@ class MWU(DGDA):
     """Multiplicative Weights, as in Daskalakis and Panageas: DGDA on entropic simplices.
 
     z <- z exp(-mu F(z)), normalised
+
+    Examples:
+        >>> result = dm.solve(dm.MatrixGame([[2, 0], [0, 1]]), dm.MWU(0.02), steps=5000)
+        >>> result.y_average.round(1)  # the time average converges, and the iterates cycle
+        array([0.3, 0.7])
     """
 
     kind = "mwu"
@@ -49,6 +59,11 @@ class DMHSGD(DGDA):
 
     g = F(z; sample) + (1 - beta) (g_old - F(z_old; sample))
     v = W (v + g - g_old),  z <- project(W (z - mu v))
+
+    Examples:
+        >>> result = dm.solve(dm.NonconvexPL(), dm.DMHSGD(0.02, storm=0.2), steps=500)
+        >>> result.metrics["mse"] < 0.01
+        True
     """
 
     kind = "dm-hsgd"
@@ -61,6 +76,11 @@ class DAGDA(Algorithm):
     """Diffusion alternating descent-ascent, after Yang, Kiyavash and He (2020).
 
     x <- W (x - mu_x grad_x(x, y)),  then with that x,  y <- W (y + mu_y grad_y(x, y))
+
+    Examples:
+        >>> result = dm.solve(dm.NonconvexPL(), dm.DAGDA(0.02), steps=500)
+        >>> result.metrics["mse"] < 0.01
+        True
     """
 
     kind = "dagda"
@@ -79,6 +99,11 @@ class DAGDAM(DAGDA):
     """DAGDA with heavy-ball momentum, after Gidel and others (2019). Negative momentum damps games.
 
     x <- W (x + beta_x (x - x_old) - mu_x grad_x(x, y)),  then y likewise, with that x
+
+    Examples:
+        >>> result = dm.solve(dm.NonconvexPL(), dm.DAGDAM(0.02, beta_x=-0.5), steps=500)
+        >>> result.metrics["mse"] < 0.01
+        True
     """
 
     kind = "dagdam"

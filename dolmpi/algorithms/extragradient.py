@@ -14,6 +14,11 @@ class Extragradient(Algorithm):
         h = W (z - mu F(z; sample)),  z <- W (z - mu F(h; another sample))
 
     Each half has its own estimator and correction. On entropic simplices it is mirror-prox.
+
+    Examples:
+        >>> result = dm.solve(dm.NonconvexPL(), dm.Extragradient(0.02), steps=500)
+        >>> result.metrics["mse"] < 0.01
+        True
     """
 
     kind = "extragradient"

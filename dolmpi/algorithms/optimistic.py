@@ -20,6 +20,11 @@ class SingleCallOptimistic(Algorithm):
         g = F(z; sample),  z <- W (z - mu (2 g - g_old))
 
     Popov (1980), in the form of Daskalakis, Ilyas, Syrgkanis and Zeng (2018).
+
+    Examples:
+        >>> result = dm.solve(dm.NonconvexPL(), dm.SingleCallOptimistic(0.02), steps=500)
+        >>> result.metrics["mse"] < 0.01
+        True
     """
 
     kind = "single-call"
@@ -37,6 +42,11 @@ class DOL(SingleCallOptimistic):
 
     Both calls see one fresh sample. Without noise the second is last step's first, and is reused;
     with `storm`, the estimator has already made it.
+
+    Examples:
+        >>> ring = dm.Network("ring", agents=10)
+        >>> dm.solve(dm.Bilinear(), dm.DOL(0.2), ring, steps=3000).metrics["mse"] < 1e-3
+        True
     """
 
     kind = "dol"
@@ -69,6 +79,10 @@ class OMWU(DOL):
     """Optimistic Multiplicative Weights (Daskalakis and Panageas): DOL on entropic simplices.
 
     z <- z exp(-mu (2 F(z) - F(z_old))), normalised
+
+    Examples:
+        >>> dm.solve(dm.MatrixGame([[2, 0], [0, 1]]), dm.OMWU(0.1), tol=1e-6).row.round(3)
+        array([0.333, 0.667])
     """
 
     kind = "omwu"
@@ -85,6 +99,12 @@ class CentralizedOptimistic(DOL):
         z <- 1 p^T (z - mu (2 F(z; sample) - F(z_old; sample)))
 
     It is the fully connected DOL of Cai, Alghunaim and Sayed, with the network's own p.
+
+    Examples:
+        >>> ring = dm.Network("ring", agents=10)
+        >>> result = dm.solve(dm.Bilinear(), dm.CentralizedOptimistic(0.2), ring, steps=100)
+        >>> result.metrics["consensus"] < 1e-20
+        True
     """
 
     kind = "centralized"

@@ -27,9 +27,12 @@ class Step(Memories, Control):
         agent: each agent's number, as a scalar.
         perron: each agent's Perron weight, as a scalar.
 
-    Example:
-        def step(self, s: dm.Step, z: dm.Vector) -> dm.Vector:
-            return s.project(s.combine(z - s.mu * s.field(z)))
+    Examples:
+        >>> class Plain(dm.Algorithm):
+        ...     def step(self, s: dm.Step, z: dm.Vector) -> dm.Vector:
+        ...         return s.project(s.combine(z - s.mu * s.field(z)))
+        >>> Plain().describe() == dm.DGDA().describe()
+        True
     """
 
     def __init__(self, tape: Tape) -> None:
@@ -132,7 +135,10 @@ class Step(Memories, Control):
 
     def push(self, vector: Vector) -> Vector:
         """Each agent splits the vector equally among its listeners and itself, and adds up the
-        shares that it gets. The sum over all agents is kept, also where links fail."""
+        shares that it gets. The sum over all agents is kept, also where links fail.
+
+        For push-sum, use `s.perron * s.field(z)`, whose plain sum is the pooled field.
+        """
         return self._gossip(vector, "push")
 
     def aggregate(self, function: Callable[..., np.ndarray], vector: Vector) -> Vector:
@@ -148,7 +154,10 @@ class Step(Memories, Control):
         return self._with_private(self._of(out), shared, vector)
 
     def reduce(self, vector: Vector, how: Literal["mean", "sum", "max", "min"] = "mean") -> Vector:
-        """Over the whole network, and so best kept small and rare. The mean is the centroid."""
+        """Over the whole network, and so best kept small and rare. The mean is the centroid.
+
+        It is billed as one round up and down a spanning tree.
+        """
         if how not in ("mean", "sum", "max", "min"):
             raise unknown("reduction", how, ["mean", "sum", "max", "min"])
         shared, out = self._shared(vector, "s.reduce"), Signal(vector.segments, is_common=True)
@@ -195,6 +204,7 @@ class Step(Memories, Control):
     ) -> Vector:
         """Any numpy function of the vectors, each given as an array with one row an agent.
 
+        It must treat rows separately, return a row for each, and keep no state.
         The result is like the widest of them, unless it has a `width` of its own.
         """
         out = Signal(self._result_segments(vectors, width))

@@ -22,10 +22,13 @@ class Vector:
     one width add and subtract. `*`, `/` and the comparisons `<`, `<=`, `>` and `>=` work entry by
     entry, also with a scalar or a number, and a comparison gives 1 or 0.
 
-    Example:
-        field = s.field(z)
-        unit = field / s.sqrt(s.dot(field, field) + 1e-12)
-        return s.combine(z - s.mu * unit.x)
+    Examples:
+        >>> class Normalised(dm.Algorithm):
+        ...     def step(self, s, z):
+        ...         field = s.field(z)
+        ...         return self.descend(s, z, field / s.sqrt(s.dot(field, field) + 1e-12))
+        >>> "sqrt" in Normalised().describe()
+        True
     """
 
     __array_ufunc__ = None  # so that a numpy scalar defers to __rmul__

@@ -19,15 +19,25 @@ RELATIVE_TOL = 1e-8
 
 @dataclass(frozen=True, eq=False)
 class GameResult:
-    """Mixed strategies for `row`, who maximises, and `column`, who minimises.
+    """What `solve_game` returns. Where a game has many equilibria, it holds one of them.
 
-    `gap` is max(A @ column) - min(row @ A): neither player gains more than that by deviating,
-    and the game's true value is within half of it of `value`. `status` is one of
+    Attributes:
+        status: "converged" if `gap` is within `tol`; "finished" if the steps or the step size were
+            given, with no `tol`, and every step was run; "interrupted" after Ctrl-C; and else
+            "unconverged", as when `tol` is below rounding error.
+        value: the row player's expected payoff, within `gap / 2` of the game's true value.
+        gap: `max(A @ column) - min(row @ A)`. Neither player gains more than that by deviating.
+        row: the maximiser's probabilities.
+        column: the minimiser's probabilities.
+        row_names, column_names: the strategies' names, or None.
+        tol: the tolerance that applied.
+        steps: how many first-order steps were taken; none for a small game.
+        seconds: the time, without reading the file.
 
-    - "converged": `gap` is within `tol`;
-    - "finished": the steps or the step size were given, with no `tol`, and every step was run;
-    - "unconverged": the gap is larger than `tol`, as when that is below rounding error;
-    - "interrupted": stopped by Ctrl-C.
+    Examples:
+        >>> result = dm.solve_game([[1, -1], [-1, 1]])
+        >>> result.status, result.column.round(3)
+        ('converged', array([0.5, 0.5]))
     """
 
     status: str
@@ -60,9 +70,6 @@ def solve_game(
 ) -> GameResult:
     """Solve the zero-sum game in which the column player pays `matrix[i, j]` to the row player.
 
-    >>> solve_game([[2, 0], [0, 1]]).row.round(3)
-    array([0.333, 0.667])
-
     Args:
         matrix: an array, nested lists, a scipy sparse matrix, a DataFrame or a file's path.
         tol: the duality gap to reach, in payoff units. By default, 1e-8 of the gap between the
@@ -70,6 +77,10 @@ def solve_game(
         method: "auto", or the far slower learning dynamics "omwu" and "mwu".
         steps: the most first-order steps to take.
         step_size: for "omwu" and "mwu" only, which otherwise choose their own.
+
+    Examples:
+        >>> dm.solve_game([[2, 0], [0, 1]]).row.round(3)
+        array([0.333, 0.667])
     """
     method = str(method).lower()
     _check_options(tol, method, steps, step_size)

@@ -35,10 +35,19 @@ class NetworkOptions(Options):
 
 
 class Network:
-    """`graph` is a family's name, a file, a networkx graph, a left-stochastic matrix A, or a list
-    of these that take turns. The keywords are the fields of `NetworkOptions`.
+    """Who listens to whom, with what weight, and when.
 
-    A[l, k] weighs what flows from l to k, and an edge (l, k) means that k listens to l.
+    `A[l, k]` weighs what flows from l to k, and an edge (l, k) means that k listens to l.
+
+    Args:
+        graph: a family's name, a file, a networkx graph, a left-stochastic matrix A, or a list of
+            these that take turns.
+        **options: the keys of a spec's [network], which follow.
+
+    Examples:
+        >>> ring = dm.Network("ring", agents=4)
+        >>> ring.A[:, 0].round(2)
+        array([0.33, 0.33, 0.  , 0.33])
     """
 
     def __init__(self, graph: Any = "ring", rule: str | None = None, **options: Any) -> None:

@@ -30,7 +30,9 @@ _SOFTNESS = 0.02  # of the usual error: smaller ones count as being at the kink
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Adversarial(TabularProblem):
-    """With x = (w, intercept), a row's score s, its label b, and y within `radius` of zero:
+    """A linear classifier or regression that withstands perturbed features.
+
+    With x = (w, intercept), a row's score s, its label b, and y within `radius` of zero:
 
         two classes:  mean log(1 + exp(w.y - b s)) + l2 |w|^2 / 2
         a number:     mean max(|s - b| + w.y, 0)^2 / 2 + l2 |w|^2 / 2
@@ -42,6 +44,13 @@ class Adversarial(TabularProblem):
     `attack = "shared"` is DGDA-VR's benchmark, with no intercept and a free y:
 
         mean log(1 + (b - x.(a + y))^2 / 2) - |y|^2 / 2
+
+    Examples:
+        >>> from sklearn.datasets import load_breast_cancer
+        >>> load_breast_cancer(as_frame=True).frame.to_csv("cancer.csv", index=False)
+        >>> problem = dm.Adversarial(data="cancer.csv", label="target", radius=0.2, l2=0.01)
+        >>> dm.solve(problem).metrics["attacked_accuracy"] > 0.9
+        True
     """
 
     kind = "adversarial"

@@ -22,10 +22,19 @@ from dolmpi.problems.tabular import TabularBlock, TabularProblem
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class AUC(TabularProblem):
-    """With x = (w, a, b), y = alpha, a row's score s = w.u and the pooled positive share p:
+    """A linear score that ranks two classes, in the saddle form of Ying, Wen and Lyu (2016).
 
-    E[(1 - p) (s - a)^2 [+] + p (s - b)^2 [-] + 2 (1 + alpha) s (p [-] - (1 - p) [+])]
-        - p (1 - p) alpha^2
+    With x = (w, a, b), y = alpha, a row's score s = w.u and the pooled positive share p:
+
+        E[(1 - p) (s - a)^2 [+] + p (s - b)^2 [-] + 2 (1 + alpha) s (p [-] - (1 - p) [+])]
+            - p (1 - p) alpha^2
+
+    Examples:
+        >>> from sklearn.datasets import load_breast_cancer
+        >>> load_breast_cancer(as_frame=True).frame.to_csv("cancer.csv", index=False)
+        >>> problem = dm.AUC(data="cancer.csv", label="target")
+        >>> dm.solve(problem).metrics["auc"] > 0.99
+        True
     """
 
     kind = "auc"

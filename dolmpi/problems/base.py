@@ -28,7 +28,15 @@ Sets = tuple[ConstraintSet | None, ...]
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Problem(Options):
-    """min over x, max over y, of a weighted sum of the agents' objectives."""
+    """min over x, max over y, of a weighted sum of the agents' objectives.
+
+    The base of all problems. For an objective of your own, use `Custom` or `Torch`.
+
+    Examples:
+        >>> boxed = dm.Bilinear(x_set=dm.Box(1, 2))
+        >>> isinstance(boxed, dm.Problem)
+        True
+    """
 
     kind: ClassVar[str] = "custom"
 

@@ -25,8 +25,21 @@ PerAgent = Any  # one number for all agents, or one for each
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Bilinear(Problem):
-    """J_k(x, y) = E[x.(A_k + N) y + x.g_x + g_y.y], with independent Gaussian entries in N, g_x
-    and g_y. The defaults are the paper's."""
+    """The DOL paper's stochastic bilinear game. The defaults are the paper's.
+
+        J_k(x, y) = E[x.(A_k + N) y + x.g_x + g_y.y]
+
+    N, g_x and g_y have independent Gaussian entries. Each mean and variance is a number, or one
+    for each agent, and a start is a number, a vector, or a vector for each agent.
+
+    `mse` is the squared distance to the nearest equilibrium of the pooled means, and is left out
+    if there are constraint sets. A game with no equilibrium is refused. N v + g is drawn directly,
+    which has the same distribution and takes M numbers in place of M^2 + M.
+
+    Examples:
+        >>> dm.solve(dm.Bilinear(size=5), dm.DOL(0.2), steps=1000).metrics["mse"] < 0.01
+        True
+    """
 
     kind = "bilinear"
     size: int | None = option(None, "M; 20, or that of matrices", at_least=1, at_most=10**8)

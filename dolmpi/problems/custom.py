@@ -18,17 +18,18 @@ class Custom(Problem):
 
     Args:
         agent: `agent(k)` returns agent k's `Local`, and runs only on the rank that hosts it.
-        x0, y0: the starts of the minimiser and of the maximiser, if there is one.
+        x0: the minimiser's start: a number, or an array of any shape.
+        y0: the maximiser's, if there is one. The run is in float32 if both starts are.
         variables: in their place, a `Variable` for each name.
-        x_set, y_set: a `Box`, `Ball`, `Simplex`, `L1` or `Prox`.
         solution: the shared variables' known values, in their order, which adds the metric `mse`.
-        metrics: a function of the shared variables that returns further numbers by name.
+        metrics: a function of the shared variables that returns further numbers by name. It
+            gets the centroid, on rank 0.
 
-    >>> import dolmpi as dm
-    >>> mean = dm.Custom(lambda k: dm.Local(gradients=lambda x, batch: x - k), x0=0.0)
-    >>> ring = dm.Network("ring", agents=5)
-    >>> float(dm.solve(mean, network=ring, tol=1e-9, verbose=False).x.round(6))
-    2.0
+    Examples:
+        >>> mean = dm.Custom(lambda k: dm.Local(gradients=lambda x, batch: x - k), x0=0.0)
+        >>> ring = dm.Network("ring", agents=5)
+        >>> float(dm.solve(mean, network=ring, tol=1e-9).x.round(6))
+        2.0
     """
 
     agent: Callable[[int], Local]

@@ -20,7 +20,13 @@ class Local:
     """One agent's objective: by `grad_x` and `grad_y`, by `gradients`, or as an `objective`.
 
     Each function takes the problem's variables in their order, such as x and y, and then a batch.
-    The variables are read-only, and valid only during the call.
+    The variables are read-only, and valid only during the call. A gradient may be an array, a list,
+    a number, or a torch or jax array. An exception or a wrong shape names the agent, and a NaN
+    ends the run as `diverged`.
+
+    Agent k's `rng` is `default_rng(SeedSequence(seed, spawn_key=[k]))`, and checkpoints hold its
+    state. With `sample`, the metric `stationarity` comes from one batch an agent: the latest, or
+    for a compiled agent the next. So `tol` must then be met at five checks in a row.
 
     Args:
         grad_x, grad_y: each gives the gradient in that player's shape. If these and `sample` are
@@ -30,15 +36,19 @@ class Local:
             `grad_y`, or one for all variables. Without it the gradients must be exact.
         gradients: gives a tuple with each variable's gradient, or the only one's by itself. They
             need not be of one function, so this also poses games and variational inequalities.
-        objective: takes torch tensors and gives one number, which torch differentiates.
-        data: `sample`'s second argument or, without `sample`, the batch.
-        rows: the agent's share of the pooled data.
+        objective: takes torch tensors and gives one number, which torch differentiates. It runs
+            on the device of `x0`, if that is a tensor.
+        data: `sample`'s second argument or, without `sample`, the batch. For numba it is an
+            array, a number or a tuple of these. A compiled `sample` must not change it, since the
+            monitor calls `sample` too.
+        rows: the agent's share of the pooled data. If no agent gives it, shares are equal.
         x0, y0, starts: this agent's own start; `starts` is by the variables' names.
         sets: this agent's own sets for private variables, by name.
 
-    >>> pair = Local(grad_x=lambda x, y, batch: y + x, grad_y=lambda x, y, batch: x)
-    >>> same = Local(gradients=lambda x, y, batch: (y + x, x))
-    >>> by_torch = Local(objective=lambda x, y, batch: x @ y + x @ x / 2)
+    Examples:
+        >>> pair = dm.Local(grad_x=lambda x, y, batch: y + x, grad_y=lambda x, y, batch: x)
+        >>> same = dm.Local(gradients=lambda x, y, batch: (y + x, x))
+        >>> by_torch = dm.Local(objective=lambda x, y, batch: x @ y + x @ x / 2)
     """
 
     grad_x: Gradient | None = None

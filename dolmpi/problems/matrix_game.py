@@ -24,7 +24,19 @@ from dolmpi.wording import counted
 
 @dataclass(frozen=True, eq=False)
 class MatrixGame(Problem):
-    """The row player maximises row.A column over the pooled A. So x is `column` and y is `row`."""
+    """A zero-sum game in which each agent holds its own payoff matrix, or noisy samples of one.
+
+    The row player maximises row.A column over the pooled A, so x is `column` and y is `row`.
+
+    The metrics are the duality `gap`, the `value` and, with `equilibrium`, the divergence `kl` from
+    it to the iterate. Each is also given for the time average, as `average_gap` and so on. The
+    monitor holds the pooled matrix on rank 0. Matrices are dense, also if their files are sparse.
+
+    Examples:
+        >>> game = dm.MatrixGame([[[4, 0], [0, 0]], [[0, 0], [0, 2]]])  # two agents
+        >>> dm.solve(game, dm.OMWU(0.1, tracking=True), tol=1e-6).row.round(3)
+        array([0.333, 0.667])
+    """
 
     kind = "game"
     payoffs: Path | Any = option(

@@ -20,12 +20,27 @@ _CURVATURE = 7 + math.sqrt(17)  # the Hessian's largest norm, at w''(x) = -4 and
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class NonconvexPL(Problem):
-    """With w(t) = t^2 + 3 sin(t)^2, which is PL but not convex, and u = y - x / 2:
+    """A game with a known solution, in the class that the DOL paper's theorems cover.
+
+    With w(t) = t^2 + 3 sin(t)^2, which is PL but not convex, and u = y - x / 2:
 
         J_k(x, y) = sum over entries of (w(x) - a_k x) - (w(u) - b_k u)
 
     Away from zero |w'| stays above 1.5, and the tilts a_k and b_k lie in [-1, 1]. So for any
     weighted means a and b of them, -J is PL in y, and the solution is w'(x) = a and w'(u) = b.
+
+    It meets the paper's assumptions. J_k's curvature in an entry of x reaches -3 or less, and -J is
+    PL with nu = 1/32 (1); L_f = 9 (2); the primal P grows as x^2 (3); a network must be strongly
+    connected (4); the noise is Gaussian, and independent between agents, steps and players (5);
+    and agents' gradients differ by constants of at most 3 an entry (6).
+
+    Its metrics, at the centroid and without noise, are `mse`, `grad_primal_squared`,
+    `grad_x_squared` and `grad_y_squared`. With `x_set` or `y_set` the first two are left out.
+
+    Examples:
+        >>> result = dm.solve(dm.NonconvexPL(size=5, noise=0.1), dm.DOL(0.02), steps=500)
+        >>> result.metrics["mse"] < 0.01
+        True
     """
 
     kind = "nonconvex-pl"

@@ -32,10 +32,19 @@ _FIRST_LOSS = math.log(2)
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class PerSampleLogistic(TabularProblem):
-    """With y on the simplex over all n rows, in the order of their agents:
+    """Robust logistic regression with a weight for each row: DM-HSGD's and DREAM's benchmark.
 
-    sum_i y_i log(1 + exp(-b_i a_i.x)) - penalty |y - 1/n|^2 / 2
-        + lam sum_j 10 x_j^2 / (1 + 10 x_j^2)
+    With y on the simplex over all n rows, in the order of their agents:
+
+        sum_i y_i log(1 + exp(-b_i a_i.x)) - penalty |y - 1/n|^2 / 2
+            + lam sum_j 10 x_j^2 / (1 + 10 x_j^2)
+
+    Examples:
+        >>> from sklearn.datasets import load_breast_cancer
+        >>> load_breast_cancer(as_frame=True).frame.to_csv("cancer.csv", index=False)
+        >>> problem = dm.PerSampleLogistic(data="cancer.csv", label="target", penalty=500, lam=0)
+        >>> dm.solve(problem).metrics["primal"] < 0.5
+        True
     """
 
     kind = "per-sample-logistic"

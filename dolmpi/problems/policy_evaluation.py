@@ -39,12 +39,21 @@ _MOST_DENSIFIED = 20_000_000  # entries of a sparse table that is made dense to 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class PolicyEvaluation(TabularProblem, TransitionOptions):
-    """With a state's features u, its value x.u, the next state's u' (0 after a terminal step),
+    """A policy's linear value function from logged transitions, by GTD2's saddle form.
+
+    With a state's features u, its value x.u, the next state's u' (0 after a terminal step),
     the reward r and the importance ratio rho:
 
         mean rho (r + discount x.u' - x.u) y.u - (y.u)^2 / 2
 
     Its maximum over y is half the mean squared projected Bellman error. The label is the reward.
+
+    Examples:
+        >>> rows = [(0, 1, 1, 0), (1, 2, 1, 0), (2, 3, 1, 1)] * 10
+        >>> header = "state,next_state,reward,done"
+        >>> np.savetxt("log.csv", rows, "%d", ",", header=header, comments="")
+        >>> dm.solve(dm.PolicyEvaluation(data="log.csv", discount=0.5)).status
+        'converged'
     """
 
     kind = "policy-evaluation"

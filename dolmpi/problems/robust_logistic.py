@@ -27,9 +27,18 @@ _BELOW_ONE = 1 - 2.0**-52
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class RobustLogistic(TabularProblem):
-    """With x = (w, intercept), y on the simplex, and each group's mean logistic loss L_g:
+    """Logistic regression for the worst group (Sagawa, Koh, Hashimoto and Liang, 2020).
 
-    sum_g y_g L_g(x) + l2 |w|^2 / 2
+    With x = (w, intercept), y on the simplex, and each group's mean logistic loss L_g:
+
+        sum_g y_g L_g(x) + l2 |w|^2 / 2
+
+    Examples:
+        >>> from sklearn.datasets import load_breast_cancer
+        >>> load_breast_cancer(as_frame=True).frame.to_csv("cancer.csv", index=False)
+        >>> problem = dm.RobustLogistic(data="cancer.csv", label="target")
+        >>> dm.solve(problem).metrics["worst_group_accuracy"] > 0.95
+        True
     """
 
     kind = "robust-logistic"

@@ -21,8 +21,9 @@ class Variable(Options):
         private: each agent has its own, which is never sent.
         step: a factor on a step size that you give.
 
-    >>> price = Variable(0.0, maximise=True)
-    >>> output = Variable([0.0, 0.0], "simplex", private=True)
+    Examples:
+        >>> price = dm.Variable(0.0, maximise=True)
+        >>> output = dm.Variable([0.0, 0.0], "simplex", private=True)
     """
 
     start: Any

@@ -24,7 +24,17 @@ _ASSETS = Path(__file__).parent
 
 
 def write_report(folder: str | os.PathLike[str], metric: str | None = None) -> Path:
-    """Write FOLDER/report.html, and return its path. The page opens on `metric`."""
+    """Write FOLDER/report.html afresh, and return its path. The job may still be running.
+
+    Args:
+        folder: of a run or of a sweep.
+        metric: the one on which the page opens.
+
+    Examples:
+        >>> result = dm.solve(dm.Bilinear(), dm.DOL(0.2), steps=100, out="run")
+        >>> dm.write_report("run").name
+        'report.html'
+    """
     return write_page(read_study(Path(folder)), metric)
 
 

@@ -18,12 +18,23 @@ from dolmpi.store.names import MODEL, SOLUTION
 
 
 def predict(run: Result | str | os.PathLike[str], rows: Any) -> dict[str, np.ndarray]:
-    """Columns with an entry for each of `rows`: a file's path, a DataFrame or an array.
+    """Score new rows with a trained model, and return columns with an entry for each.
 
     `prediction` is a class, of the type that pandas would read, or a number in the label's units.
     Classifiers add `score`, which is above zero for the positive class, and logistic ones
-    `probability`, of that class. `run` is a run folder, or the Result of a run that has one.
+    `probability`, of that class.
     Missing cells, cells that count as missing and lines that are no rows give an `InputWarning`.
+
+    Args:
+        run: a run folder, or the `Result` of a run that has one.
+        rows: a file's path, a DataFrame or an array.
+
+    Examples:
+        >>> from sklearn.datasets import load_breast_cancer
+        >>> load_breast_cancer(as_frame=True).frame.to_csv("cancer.csv", index=False)
+        >>> result = dm.solve(dm.AUC(data="cancer.csv", label="target"), out="run")
+        >>> dm.predict(result, "cancer.csv")["prediction"][:3]
+        array([0, 0, 0])
     """
     return _predict(run, rows, typed=True)
 

@@ -11,9 +11,24 @@ from dolmpi.algorithms import Algorithm
 
 
 class Status(enum.StrEnum):
-    CONVERGED = "converged"  # met tol or the default test, and the agents agree
-    FINISHED = "finished"  # did the work that was fixed
-    UNCONVERGED = "unconverged"  # missed the accuracy that was asked for, or implied
+    """How a run ended. Each member equals its name in lower case.
+
+    Attributes:
+        CONVERGED: it met `tol` or the default test, and the agents agree.
+        FINISHED: it did the work that was fixed, which says nothing of the accuracy.
+        UNCONVERGED: it missed the accuracy that was asked for, or that the defaults imply.
+        DIVERGED: the iterates are not finite, or 10^8 times as large as at the start and after one
+            step. With adaptive steps, they blew up however often they were taken back.
+        INTERRUPTED: a signal or the callback stopped it.
+
+    Examples:
+        >>> dm.solve(dm.Bilinear(), dm.DOL(2.0), steps=100).status is dm.Status.DIVERGED
+        True
+    """
+
+    CONVERGED = "converged"
+    FINISHED = "finished"
+    UNCONVERGED = "unconverged"
     DIVERGED = "diverged"
     INTERRUPTED = "interrupted"
 
@@ -27,7 +42,19 @@ class Ending(NamedTuple):
 
 
 class Progress(NamedTuple):
-    """What a callback sees at each record."""
+    """What a callback sees at each record.
+
+    Attributes:
+        step: how many steps are finished.
+        x, y: the centroid.
+        metrics: this record's values, by name.
+
+    Examples:
+        >>> def is_close(progress):
+        ...     return progress.metrics["mse"] < 1
+        >>> dm.solve(dm.Bilinear(), dm.DOL(0.2), steps=10**6, callback=is_close).status
+        'interrupted'
+    """
 
     step: int
     x: np.ndarray
@@ -37,29 +64,56 @@ class Progress(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Result:
-    """The same on every rank, but for `hosted` and `iterates`."""
+    """What a run returns. It is the same on every rank, but for `hosted` and `iterates`.
+
+    Attributes:
+        status: how the run ended.
+        reason: what it saw when it stopped, and what to try.
+        steps: how many were taken.
+        metrics: the last values, by name.
+        seconds_per_step: the loop's wall time, the monitor included.
+        x, y: the centroid: the shared minimisers end to end, and the shared maximisers.
+        variables: the same by name. A private variable has a row for each agent.
+        x_average, y_average: the centroid's time average, for games.
+        history: a column for each metric and cost, ready for `pandas.DataFrame`.
+        algorithm: with what was chosen for it. Adaptive step sizes are None.
+        hosted: this rank's agents.
+        iterates: a row (x, y) for each of them; NaN after divergence.
+        folder: the run folder, if there is one.
+        sites: results by name, with an entry for each agent.
+        best_step: for PyTorch, the step whose model the modules hold.
+        tol: the tolerance that was asked for.
+        most_steps: `steps`, or else the budget.
+        signal: the number of a stop signal that came, or 0.
+        unsaved: why the folder lacks this result, if it does.
+
+    Examples:
+        >>> result = dm.solve(dm.Bilinear(size=3), dm.DOL(0.2), steps=30)
+        >>> result.status, result.x.shape, result.history["step"].tolist()
+        ('finished', (3,), [0, 10, 20, 30])
+    """
 
     status: Status
     steps: int
-    metrics: dict[str, float]  # the last values
-    seconds_per_step: float  # of the loop, the monitor included
-    x: np.ndarray = field(repr=False)  # the centroid
+    metrics: dict[str, float]
+    seconds_per_step: float
+    x: np.ndarray = field(repr=False)
     y: np.ndarray = field(repr=False)
-    variables: dict[str, np.ndarray] = field(repr=False)  # by name; private ones by agent too
-    x_average: np.ndarray | None = field(repr=False)  # its time average, for games
+    variables: dict[str, np.ndarray] = field(repr=False)
+    x_average: np.ndarray | None = field(repr=False)
     y_average: np.ndarray | None = field(repr=False)
-    history: dict[str, np.ndarray] = field(repr=False)  # columns, ready for pandas.DataFrame
-    algorithm: Algorithm = field(repr=False)  # with the step sizes that were used
-    hosted: range = field(repr=False)  # this rank's agents
-    iterates: np.ndarray = field(repr=False)  # their (x, y), one row each
+    history: dict[str, np.ndarray] = field(repr=False)
+    algorithm: Algorithm = field(repr=False)
+    hosted: range = field(repr=False)
+    iterates: np.ndarray = field(repr=False)
     folder: Path | None = None
-    sites: dict[str, np.ndarray] = field(default_factory=dict, repr=False)  # an entry an agent
-    best_step: int | None = field(default=None, repr=False)  # whose model the modules hold
-    reason: str = field(default="", repr=False)  # why it stopped, and what to try
+    sites: dict[str, np.ndarray] = field(default_factory=dict, repr=False)
+    best_step: int | None = field(default=None, repr=False)
+    reason: str = field(default="", repr=False)
     tol: float | None = field(default=None, repr=False)
-    most_steps: int = field(default=0, repr=False)  # `steps`, or the budget
-    signal: int = field(default=0, repr=False)  # the number of a stop signal that came
-    unsaved: str | None = field(default=None, repr=False)  # why the folder lacks this result
+    most_steps: int = field(default=0, repr=False)
+    signal: int = field(default=0, repr=False)
+    unsaved: str | None = field(default=None, repr=False)
 
     @property
     def row(self) -> np.ndarray:

@@ -39,11 +39,20 @@ def resume(
     verbose: bool = True,
     comm: Any = None,
 ) -> Result:
-    """Continue the run in `folder` from its last good checkpoint, on any number of ranks.
+    """Continue a run from its last good checkpoint, on any number of ranks.
 
-    A problem or an algorithm that only Python can make, such as a `Custom`, is passed again.
-    `steps` is the new total, or the new budget of a run that has no `steps`. `changes` may say
-    where data has moved: {"problem.data": path}.
+    Args:
+        folder: the run folder.
+        problem, algorithm: pass one again if only Python can make it, such as a `Custom`.
+        steps: the new total, or the new budget of a run that has no `steps`.
+        tol: a new tolerance.
+        changes: may say where data has moved: {"problem.data": path}.
+        checkpoint_seconds, callback, verbose, comm: as for `solve`.
+
+    Examples:
+        >>> result = dm.solve(dm.Bilinear(), dm.DOL(0.2), steps=100, out="run")
+        >>> dm.resume("run", steps=150).steps
+        150
     """
     named = {"steps": steps, "tol": tol, "checkpoint.every_seconds": checkpoint_seconds}
     changes = {**(changes or {}), **{key: new for key, new in named.items() if new is not None}}

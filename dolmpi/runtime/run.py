@@ -44,6 +44,13 @@ class Run:
     Attributes:
         steps: how many steps are finished.
         status: None until the run has ended.
+
+    Examples:
+        >>> with dm.start(dm.Bilinear(), dm.DOL(0.1), steps=100) as run:
+        ...     while not run.step(40):
+        ...         print(run.steps)
+        40
+        80
     """
 
     def __init__(

@@ -47,15 +47,43 @@ def solve(
 ) -> Result:
     """Run the algorithm on the problem over the network. Under a launcher, every rank calls it.
 
-    With neither `steps` nor a step size, the run goes on until its answer is right, within
-    `budget` steps. The result's `status` and `reason` say how it ended.
+    With neither `steps` nor a step size, the run goes on until its answer is right. The result's
+    `status` and `reason` say how it ended. Ctrl-C, TERM and USR1 stop the run and save it, and then
+    reach the script.
 
-    The algorithm defaults to DOL with chosen step sizes, or to a `Torch` problem's optimizers, and
-    the network to a ring with an agent a rank. `callback(progress)` runs on rank 0 at each record,
-    and stops the run by returning True. `out` is the run folder, and `comm` an mpi4py communicator
-    other than the world.
+    Args:
+        problem: what to solve.
+        algorithm: by default DOL with chosen step sizes, or a `Torch` problem's optimizers.
+        network: a `Network`, a graph or a family's name. By default a ring with an agent a rank.
+        steps: how many steps to take; with `tol`, at most.
+        budget: the most steps of a run without `steps`; by default 1,000,000. Unless you give one
+            of the two, a run that plainly cannot reach its accuracy stops early: with `tol` and a
+            fixed step, after 20,000 steps or more, once its recent rate of progress would not do.
+        seed: determines every sample, start, split and link failure.
+        objective: "pooled" weighs agents by their rows, and "perron" by the Perron vector.
+        tol: stop once `stationarity`, or a matrix game's `gap`, is at most this and the agents
+            agree. They agree once their root mean square distance from the centroid is as small a
+            share of the iterates' size as `tol` is of the first residual, and at most a tenth.
+        every: the steps between two records, of which there may be 10 million. A run of fixed
+            length starts from 10 and widens that to stay within 2,500 records. Any other starts
+            from 1 and stays within 2% of the steps so far. Both start ten times wider if agents
+            hold over 100,000 numbers in all.
+        evaluate_every: the steps between two pauses, at which metrics that need the data are
+            measured and `tol` is tested. By default they take a small share of the run; with `tol`
+            they come within 5% of the steps so far, unless a pause costs more than those steps.
+        checkpoint_seconds: the time between two checkpoints.
+        out: the run folder. There is none by default.
+        overwrite: replace a run that is in that folder.
+        callback: runs on rank 0 with each record's `Progress`, and stops the run by returning True.
+        verbose: show progress and the summary. They and warnings go to the logger "dolmpi", whose
+            own handler writes to standard error.
+        comm: an mpi4py communicator other than the world. Under a launcher, runs in several threads
+            need one each.
 
-    Ctrl-C, TERM and USR1 stop the run and save it, and then reach the script.
+    Examples:
+        >>> result = dm.solve(dm.Bilinear(), network=dm.Network("ring", agents=4))
+        >>> result.status, result.metrics["mse"] < 1e-6
+        ('converged', True)
     """
     with join(comm) as world:
         settings = Settings(steps=steps, budget=budget, seed=seed, objective=objective, tol=tol)
@@ -83,17 +111,22 @@ def start(
     evaluate_every: int | None = None,
     comm: Any = None,
 ) -> Iterator[Run]:
-    """Set up the run that `solve` would make, and leave the stepping to the caller.
+    """Set up the run that `solve` would make, and give a `Run` that the caller steps.
 
-    The arguments are those of `solve`. Nothing is printed or saved, and signals are left alone.
+    Nothing is printed or saved, and signals are left alone.
 
-    Example:
-        with dm.start(dm.Bilinear(), dm.DOL(0.1), dm.Network("ring", agents=4)) as run:
-            run.step(100)
-            saved = run.state()
-            run.step(50)
-            run.restore(saved)
-            assert run.result().steps == 100
+    Args:
+        problem, algorithm, network, steps, budget, seed, objective, tol: as for `solve`.
+        every, evaluate_every, comm: as for `solve`.
+
+    Examples:
+        >>> with dm.start(dm.Bilinear(), dm.DOL(0.1), dm.Network("ring", agents=4)) as run:
+        ...     run.step(100)
+        ...     saved = run.state()
+        ...     run.step(50)
+        ...     run.restore(saved)
+        ...     print(run.result().steps)
+        100
     """
     with join(comm) as world, ExitStack() as cleanup:
         settings = Settings(steps=steps, budget=budget, seed=seed, objective=objective, tol=tol)
@@ -115,7 +148,19 @@ def run(
     verbose: bool = True,
     comm: Any = None,
 ) -> Result:
-    """Run a spec file, with `changes` such as {"algorithm.mu_x": 0.02}. See `solve`."""
+    """Run a spec file, as `dolmpi run` does.
+
+    Args:
+        spec: the file's path.
+        changes: values in place of the file's, such as {"algorithm.mu_x": 0.02}.
+        out, overwrite, callback, verbose, comm: as for `solve`.
+
+    Examples:
+        >>> with open("spec.toml", "w") as file:
+        ...     print('problem.kind = "bilinear"', file=file)
+        >>> dm.run("spec.toml", {"algorithm.mu_x": 0.2, "steps": 100}).steps
+        100
+    """
     with join(comm) as world:
         outputs = Outputs.given(out, overwrite, verbose, callback)
         loaded = load_spec(Path(spec), changes or {}, world)

@@ -69,8 +69,9 @@ class Box(ConstraintSet):
     Args:
         lower, upper: a number, an array, or None for no bound.
 
-    >>> Box(0, 1).nearest(np.array([[-1.0, 0.5]]))
-    array([[0. , 0.5]])
+    Examples:
+        >>> dm.Box(0, 1).nearest(np.array([[-1.0, 0.5]]))
+        array([[0. , 0.5]])
     """
 
     kind = "box"
@@ -94,8 +95,9 @@ class Ball(ConstraintSet):
     Args:
         radius: above zero.
 
-    >>> Ball(1).nearest(np.array([[3.0, 4.0]]))
-    array([[0.6, 0.8]])
+    Examples:
+        >>> dm.Ball(1).nearest(np.array([[3.0, 4.0]]))
+        array([[0.6, 0.8]])
     """
 
     kind = "ball"
@@ -114,8 +116,9 @@ class Simplex(ConstraintSet):
             geometric mean. Otherwise steps are Euclidean, and are projected.
         sizes: for a product of simplices, the entries of each. One number is the size of all.
 
-    >>> Simplex(sizes=(2, 3)).start(np.ones((1, 5))).round(2)
-    array([[0.5 , 0.5 , 0.33, 0.33, 0.33]])
+    Examples:
+        >>> dm.Simplex(sizes=(2, 3)).start(np.ones((1, 5))).round(2)
+        array([[0.5 , 0.5 , 0.33, 0.33, 0.33]])
     """
 
     kind = "simplex"
@@ -165,8 +168,9 @@ class L1(ConstraintSet):
     Args:
         weight: a number, or one for each entry.
 
-    >>> L1(0.5).nearest(np.array([[2.0, 0.3]]))
-    array([[1.5, 0. ]])
+    Examples:
+        >>> dm.L1(0.5).nearest(np.array([[2.0, 0.3]]))
+        array([[1.5, 0. ]])
     """
 
     kind = "l1"
@@ -186,9 +190,11 @@ class Prox(ConstraintSet):
     Args:
         function: `function(v, step)` gives the u that minimises step g(u) + |u - v|^2 / 2, in v's
             shape. For a set that is the projection of v, whatever the step.
+        shape: of v; dolmpi fills it in from the variable.
 
-    >>> Prox(lambda v, step: v - v.mean()).nearest(np.array([[1.0, 3.0]]))
-    array([[-1.,  1.]])
+    Examples:
+        >>> dm.Prox(lambda v, step: v - v.mean()).nearest(np.array([[1.0, 3.0]]))
+        array([[-1.,  1.]])
     """
 
     kind = "prox"

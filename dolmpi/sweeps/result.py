@@ -14,13 +14,27 @@ from dolmpi.sweeps import tables
 
 @dataclass(frozen=True, eq=False)
 class SweepResult:
-    """Each table is ready for `pandas.DataFrame`, and the same on every rank."""
+    """What `sweep` returns, the same on every rank. Each table is ready for `pandas.DataFrame`.
 
-    status: Status  # finished or interrupted
-    trials: int  # asked of each cell
+    Attributes:
+        status: "finished" or "interrupted".
+        trials: how many were asked of each cell.
+        cells: one for each combination of the grid's values.
+        folder: the sweep's, if it has one.
+        signal: the number of a signal that stopped it, or 0.
+
+    Examples:
+        >>> spec = {"problem": dm.Bilinear(), "steps": 200}
+        >>> result = dm.sweep(spec, {"algorithm.mu_x": [0.05, 0.2]}, trials=3)
+        >>> len(result.results)
+        6
+    """
+
+    status: Status
+    trials: int
     cells: list[Cell] = field(repr=False)
     folder: Path | None = None
-    signal: int = field(default=0, repr=False)  # that stopped it
+    signal: int = field(default=0, repr=False)
 
     @cached_property
     def results(self) -> list[tables.Row]:

@@ -39,12 +39,23 @@ def sweep(
     verbose: bool = True,
     comm: Any = None,
 ) -> SweepResult:
-    """Run every combination of the grid's values `trials` times. Ranks share out the trials.
+    """Run every combination of the grid's values several times. Ranks share out the trials.
 
-    `spec` is a file, or a dict like one in which "problem", "algorithm" and "network" may be
-    objects. `grid` gives each key, such as "algorithm.mu_x" or "algorithm", a list of values or
-    a dict of them by label. Trial t is the single run with the spec's seed plus t. With `out`,
-    calling again runs only what is missing there.
+    Args:
+        spec: a file, or a dict like one in which "problem", "algorithm" and "network" may be
+            objects.
+        grid: for each key, such as "algorithm.mu_x" or "algorithm", a list of values or a dict of
+            them by label.
+        trials: runs of each cell. Trial t is the single run with the spec's seed plus t.
+        changes: values in place of the spec's, for every cell.
+        out: the sweep's folder. Calling again runs only what is missing there.
+        overwrite, verbose, comm: as for `solve`.
+
+    Examples:
+        >>> spec = {"problem": dm.Bilinear(), "steps": 200}
+        >>> result = dm.sweep(spec, {"algorithm.mu_x": [0.05, 0.2]}, trials=3)
+        >>> result.ranking()[0]["algorithm.mu_x"]
+        0.2
     """
     with join(comm) as world:
         cells, trials = plan(spec, grid or {}, trials, changes or {}, world.size)

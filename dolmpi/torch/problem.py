@@ -16,23 +16,62 @@ from dolmpi.sets import L1, Ball, Box, Prox, Simplex
 class Torch(Problem):
     """Train `minimiser` to lower `loss(batch)` and `maximiser` to raise it, in place.
 
-    A player is a module, a parameter or several of these, and the maximiser may be None. With
-    `maximiser_loss(batch)`, the maximiser lowers that instead. `loader(k)` returns agent k's
-    DataLoader, and runs only on the rank that hosts that agent. `rows(k)` is the agent's share of
-    the pooled data, if its loader does not tell. `metrics()` may return further numbers by name:
-    it runs on rank 0, while the modules hold the centroid and are in eval mode. A run's folder
-    gets each player's `state_dict`, as `minimiser.safetensors` and `maximiser.safetensors`.
+    **Parameters** are all float32 or all float64, and the players cannot share one. Frozen ones
+    keep rank 0's values, unused ones get a zero gradient, and tied ones count once. `result.x` and
+    `result.y` are the trainable ones, flattened in order; `result.iterates` adds some padding.
+    After an error or divergence the modules have their own values back.
 
-    `validation(k)` returns agent k's held-out batches, or None, and `measure(batch)` further means
-    over such a batch, by name. The run then ends with the model of the lowest validation loss, or
-    the best by the metric that `keep_lowest` or `keep_highest` names.
+    **Buffers** belong to the agent, and change once a step. The centroid's `running_mean` and
+    `running_var` are those of the pooled data (in instance norm, the agents' means), and
+    `num_batches_tracked` is the largest. A spectral norm that was trained gets the top singular
+    vectors of the centroid's weight. Other buffers are agent 0's. State outside parameters and
+    buffers is shared by a rank's agents, and is not saved.
 
-    With no algorithm named, agents track the pooled gradient and step by Adam. `optimizer()` may
-    make others for an agent: a `torch.optim` optimizer or scheduler, or a list of these.
+    **Saved files** have a module's own keys, without `torch.compile`'s prefix, and a tied weight
+    under each of its names. That holds for `module.parameters()` too, if the loss calls the module.
+    Several modules or bare parameters are numbered, as in an `nn.ModuleList`. What safetensors
+    cannot hold is left out with a warning. A run that diverged saves no modules.
 
-        model = nn.Linear(2, 1)
-        problem = dm.Torch(model, None, lambda batch: model(batch).square().mean(), loader)
-        dm.solve(problem, network=dm.Network("ring", agents=4), steps=100)
+    **Float16** losses are scaled by a power of two for each agent and player. A pass that overflows
+    is repeated at a lower scale, and every 32 steps the scale is raised as far as it can go; those
+    passes do not count as gradient calls. Hooks on parameters get true gradients. Hooks on
+    activations get scaled ones, and one that clips the whole gradient is refused. A backward pass
+    inside the loss is not scaled.
+
+    **Loaders** start again when they end, with `set_epoch` called. Each player makes its own
+    passes, and workers start afresh each epoch, also with `persistent_workers`, so that they can be
+    seeded. They outlive a stop signal, so that the run can save. Tensors in lists, tuples,
+    mappings, dataclasses and namespaces are moved to the model's device.
+
+    **A resume** reads the current epoch again up to its position, which for an endless stream is
+    every batch so far. It refuses changed shapes, frozen parameters, shares or data. It checks all
+    of a `TensorDataset` or a list, and the first batch of other data.
+
+    Args:
+        minimiser: a module, a parameter, or a list or iterator of these.
+        maximiser: the same, or a ready objective, or None.
+        loss: `loss(batch)` gives the batch's mean, as a tensor.
+        loader: `loader(k)` returns agent k's DataLoader, or any iterable of batches. It runs only
+            on the rank that hosts agent k.
+        maximiser_loss: a loss that the maximiser lowers instead, as in a non-saturating GAN.
+        rows: `rows(k)` is agent k's share of the pooled data. By default it is the number of
+            examples that its loader covers, or equal shares if no loader has a length.
+        metrics: `metrics()` returns further numbers by name. It runs on rank 0, while the modules
+            hold the centroid and are in eval mode. Autograd stays on.
+        optimizer: `optimizer()` makes one agent's `torch.optim` optimizer or scheduler, or a list
+            of these. Parameters that it leaves out get the default.
+        validation: `validation(k)` returns agent k's held-out batches, or None. The run then ends
+            with the model of the lowest validation loss.
+        measure: `measure(batch)` gives further means over a held-out batch, by name.
+
+    Examples:
+        >>> import torch
+        >>> model = torch.nn.Linear(2, 1)
+        >>> def loss(batch):
+        ...     return model(batch).square().mean()
+        >>> problem = dm.Torch(model, None, loss, lambda k: [k + torch.randn(32, 2)])
+        >>> dm.solve(problem, network=dm.Network("ring", agents=3), steps=10).status
+        'finished'
     """
 
     kind = "torch"

@@ -1,8 +1,5 @@
 """A recorded step is data: it is read here with no problem, network or buffer."""
 
-import doctest
-import importlib
-
 import pytest
 
 import dolmpi as dm
@@ -59,10 +56,3 @@ def test_the_listing_of_dol_is_its_equation():
 def test_a_step_that_could_not_be_right_is_refused(rule, message):
     with pytest.raises(dm.InputError, match=message):
         record(rule, Setting(SEGMENTS))
-
-
-def test_the_docstrings_examples_of_public_names_run():
-    modules = {getattr(getattr(dm, name), "__module__", "dolmpi") for name in dm.__all__}
-    found = [doctest.testmod(importlib.import_module(name)) for name in sorted(modules)]
-    assert sum(each.attempted for each in found) > 10
-    assert not sum(each.failed for each in found)

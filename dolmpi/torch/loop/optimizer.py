@@ -38,14 +38,17 @@ class Optimizer(torch.optim.Optimizer):
             do if a second optimizer maximises, or if `step` gets a closure.
         comm: an mpi4py communicator other than the world.
 
-    Example:
-        optimizer = dm.Optimizer(torch.optim.AdamW(model.parameters()), rows=len(dataset))
-        for inputs, targets in loader:
-            optimizer.zero_grad()
-            loss(model(inputs), targets).backward()
-            optimizer.step()
-        with optimizer.centroid():
-            evaluate(model)
+    Examples:
+        >>> import torch
+        >>> model, inputs = torch.nn.Linear(2, 1), torch.randn(32, 2)
+        >>> optimizer = dm.Optimizer(torch.optim.AdamW(model.parameters()), rows=len(inputs))
+        >>> for _ in range(10):
+        ...     optimizer.zero_grad()
+        ...     model(inputs).square().mean().backward()
+        ...     optimizer.step()
+        >>> with optimizer.centroid():
+        ...     torch.save(model.state_dict(), "model.pt")
+        >>> optimizer.close()
     """
 
     # A GradScaler then calls `step` even after an overflow, which the other ranks must hear of.

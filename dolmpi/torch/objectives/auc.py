@@ -16,9 +16,13 @@ class PairwiseAUC(Objective):
     (Ying, Wen and Lyu, 2016). The share of positives is learned. Scores rank the examples, and
     are not probabilities.
 
-    Example:
-        auc = dm.PairwiseAUC()
-        loss = auc(model(inputs), labels)
+    `dual` holds a, which is 1 minus the distance between the classes' mean scores.
+
+    Examples:
+        >>> import torch
+        >>> model, labels = torch.nn.Linear(2, 1), torch.arange(8) % 2
+        >>> auc = dm.PairwiseAUC()
+        >>> auc(model(torch.randn(8, 2)), labels).backward()
     """
 
     def __init__(self) -> None:

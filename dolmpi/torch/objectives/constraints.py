@@ -34,9 +34,12 @@ class Constraints(Objective):
     Args:
         at_most: a bound, or one for each value.
 
-    Example:
-        constrained = dm.Constraints(at_most=[0.1, 4.0])
-        loss = constrained(errors.mean(), missed, model.weight.square().sum())
+    Examples:
+        >>> import torch
+        >>> model = torch.nn.Linear(2, 1)
+        >>> errors = (model(torch.randn(8, 2)) - 1).square()
+        >>> constrained = dm.Constraints(at_most=4.0)
+        >>> constrained(errors, model.weight.square().sum()).backward()
     """
 
     bounds: Tensor
@@ -94,6 +97,7 @@ class Fairness(Objective):
     A decision is positive where the logit is above 0. The multipliers answer to these decisions
     themselves, and the model gets its gradient through their sigmoid (Cotter, Jiang and
     Sridharan, 2019). Where batches make the rates noisy, it aims below `gap` by that noise.
+    `dual` holds a multiplier for each ordered pair of groups.
 
     Args:
         gap: the largest difference allowed, from 0 to 1.
@@ -101,9 +105,11 @@ class Fairness(Objective):
         criterion: "demographic_parity" compares rates over all examples, "equal_opportunity"
             over the true positives, and "equalized_odds" over each true label.
 
-    Example:
-        fair = dm.Fairness(0.02)
-        loss = fair(model(inputs), labels, groups)
+    Examples:
+        >>> import torch
+        >>> model, labels, groups = torch.nn.Linear(2, 1), torch.arange(8) % 2, torch.arange(8) // 4
+        >>> fair = dm.Fairness(0.02)
+        >>> fair(model(torch.randn(8, 2)), labels, groups).backward()
     """
 
     _dual_rate = 0.02

@@ -23,9 +23,11 @@ class WorstGroup(Objective):
     Args:
         groups: how many there are, at most 100,000.
 
-    Example:
-        worst = dm.WorstGroup(4)
-        loss = worst(cross_entropy(model(inputs), labels, reduction="none"), groups)
+    Examples:
+        >>> import torch
+        >>> losses = torch.nn.Linear(2, 1)(torch.randn(8, 2)).square()  # one for each example
+        >>> worst = dm.WorstGroup(4)
+        >>> worst(losses, torch.arange(8) % 4).backward()
     """
 
     _dual_rate = 0.02
@@ -72,9 +74,11 @@ class CVaR(Objective):
     Args:
         fraction: the part of the examples that counts, above 0 and at most 1.
 
-    Example:
-        cvar = dm.CVaR(0.1)
-        loss = cvar(cross_entropy(model(inputs), labels, reduction="none"))
+    Examples:
+        >>> import torch
+        >>> losses = torch.nn.Linear(2, 1)(torch.randn(8, 2)).square()  # one for each example
+        >>> cvar = dm.CVaR(0.25)
+        >>> cvar(losses).backward()
     """
 
     def __init__(self, fraction: float) -> None:
