@@ -156,7 +156,7 @@ def fit_columns(
             numeric.append(column)
         else:
             categorical.append(name)
-    rows = sum(parts.gather(lambda table: table.rows))
+    rows = parts.rows()
     filled: list[str] = []
     features = ColumnFeatures(
         _fit_numeric(parts, numeric, options.scale, rows, dropped, filled, notes),

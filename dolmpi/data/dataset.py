@@ -1,32 +1,25 @@
-"""From the user's files to each rank's encoded rows."""
+"""From the user's files or tables to each rank's encoded rows."""
 
 import sys
-from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain
-from pathlib import Path
 from typing import Literal, NamedTuple
 
 import numpy as np
 
 from dolmpi.comm.world import World
-from dolmpi.data.agent_files import hosted_paths, is_per_agent
-from dolmpi.data.categories import agree
-from dolmpi.data.encoding import Encoding, fit_encoding
-from dolmpi.data.labels import Label, default_label, fit_label
+from dolmpi.data.encoding import Encoding
+from dolmpi.data.holdout import held_out
 from dolmpi.data.options import TableOptions
 from dolmpi.data.parts import Parts
+from dolmpi.data.plan import Plan, brief_notes, find_label, fit_plan, keep_labelled
 from dolmpi.data.shard import Shard, checksum, join, select
+from dolmpi.data.sources import Source, read_tables
 from dolmpi.data.split import Splitter
-from dolmpi.data.transitions import Layout, TransitionOptions
 from dolmpi.errors import InputError
-from dolmpi.readers.formats import read_table
 from dolmpi.readers.table import Table
 from dolmpi.wording import counted
-
-MAX_GROUPS = 10_000
-_MOST_NOTES = 20
 
 
 @dataclass(frozen=True)
@@ -41,6 +34,8 @@ class Dataset:
     group_counts: np.ndarray
     encoding: Encoding
     notes: list[str]
+    site_names: list[str]  # of the agents, if they were split by a column
+    test_rows: int
 
     @property
     def binary(self) -> bool:
@@ -56,14 +51,11 @@ class Dataset:
         return [checksum(self.train, agent) for agent in range(len(self.train.bounds) - 1)]
 
 
-class _Plan(NamedTuple):
-    """What all ranks must share to encode rows alike."""
-
-    encoding: Encoding
-    group: str | None
-    groups: dict[str, str]  # the name of each category key
-    notes: list[str]
-    layout: Layout | None  # of transitions
+class _Encoded(NamedTuple):
+    plan: Plan
+    train: Shard
+    held_out: Shard | None
+    splitter: Splitter | None
 
 
 def load(
@@ -76,32 +68,31 @@ def load(
     group: str | None = None,
 ) -> Dataset:
     """Read, encode and share out the data. Every rank calls it, inside `world.together()`."""
-    splitter = whole = None
-    if is_per_agent(options.data):
+    group = group if options.group is None else str(options.group)
+    tables, is_per_agent = read_tables(options.data, world, agents, options.decimal)
+    if is_per_agent:
         if options.split.lower() != "random":
-            raise InputError("split shares out one file, but data gives each agent its own")
-        paths = hosted_paths(options.data, world, agents)
-        parts = Parts([read_table(path, options.decimal) for path in paths], world)
-        plan, targets = _fit(parts, options, target, group)
-        train = _encode_own(plan, parts.tables, targets)
+            raise InputError("split shares out one table, but data gives each agent its own")
+        parts, hosted = Parts(tables, world), world.hosted(agents)
+        plan, train, test, splitter = _encode(parts, options, target, group, seed, hosted)
     else:
-        fitted = None
-        if world.rank == 0:
-            fitted, whole, splitter = _split_one_file(options, agents, seed, target, group)
+        fitted = whole = held = splitter = None
+        if tables:
+            parts = Parts(tables, World())
+            fitted, whole, held, splitter = _encode(parts, options, target, group, seed, agents)
         plan = world.scatter([fitted] * world.size if fitted else None)
         train, whole = _deal(whole, world, agents), None
-    test = (
-        _load_test(options.test, options, plan, world, agents, splitter) if options.test else None
-    )
+        test = _deal(held, world, agents) if isinstance(options.test, float) else None
+    if isinstance(options.test, Source):
+        test = _load_test(options.test, options, plan, world, agents, splitter)
     if arrow := sys.modules.get("pyarrow"):
         arrow.default_memory_pool().release_unused()
 
     is_positive = (train.target > 0) & bool(plan.encoding.classes)
     positives = np.add.reduceat(is_positive, train.bounds[:-1], dtype=np.int64)
     sizes = np.bincount(train.groups, minlength=len(plan.groups))
-    counts, positives, sizes = zip(  # type: ignore[assignment]
-        *world.allgather((np.diff(train.bounds), positives, sizes)), strict=True
-    )
+    own = np.diff(train.bounds), positives, sizes, len(test.target) if test else 0
+    counts, positives, sizes, tested = zip(*world.allgather(own), strict=True)  # type: ignore[assignment]
     return Dataset(
         train,
         test,
@@ -111,84 +102,67 @@ def load(
         np.sum(sizes, axis=0),
         plan.encoding,
         plan.notes,
+        plan.sites,
+        sum(tested),
     )
-
-
-def _keep_labelled(table: Table, label: Label) -> np.ndarray:
-    """Remove the rows that have no label, and return the targets of the others."""
-    target = label.target(table)
-    labelled = ~np.isnan(target)
-    if not labelled.any():
-        raise InputError(f"{table.source} has no row with a value in {label.name!r}")
-    if not labelled.all():
-        table.keep(labelled)
-    return target[labelled]
-
-
-def _fit(
-    parts: Parts, options: TableOptions, target: str, group: str | None
-) -> tuple[_Plan, list[np.ndarray]]:
-    layout = None
-    if isinstance(options, TransitionOptions):
-        layout = parts.gather(lambda table: Layout.of(table, options))[0]
-        label = Label(layout.reward)  # as it is: a shifted reward would be another task
-    else:
-        name = parts.gather(default_label)[0] if options.label is None else str(options.label)
-        positive = None if options.positive is None else str(options.positive)
-        label = fit_label(parts, name, target, positive, options.scale)
-    read = sum(parts.gather(lambda table: table.rows))
-    targets = [_keep_labelled(table, label) for table in parts.tables]
-    kept = sum(parts.gather(lambda table: table.rows))
-
-    notes: list[str] = []
-    _add_notes(notes, parts.gather(lambda table: table.notes))
-    if kept < read:
-        notes.append(f"left out {read - kept:,} rows without a label")
-    encoding = (layout.fit if layout else fit_encoding)(parts, label, options, notes)
-    summary = (
-        f"read {kept:,} rows from {options.data.name}, as {encoding.features.width:,} features"
-    )
-    groups = _fit_groups(parts, group, kept) if group else {}
-    return _Plan(encoding, group, groups, [summary, label.describe(), *notes], layout), targets
-
-
-def _fit_groups(parts: Parts, column: str, rows: int) -> dict[str, str]:
-    keys, names, counts = agree(parts, column, MAX_GROUPS + 1)
-    if len(keys) > MAX_GROUPS:
-        raise InputError(f"the group column {column!r} has more than {MAX_GROUPS:,} values")
-    return dict(zip(keys, names, strict=True)) | ({"": "(missing)"} if sum(counts) < rows else {})
 
 
 def _encode(
-    plan: _Plan, table: Table, target: np.ndarray, owners: np.ndarray, agents: int
-) -> Shard:
-    """The table's rows, sorted by their agent and otherwise in the file's order."""
-    order = np.argsort(owners.astype(np.min_scalar_type(agents)), kind="stable")
-    places = np.empty_like(order)
-    places[order] = np.arange(len(order))
-    groups = table[plan.group].codes(list(plan.groups))[order] if plan.group else order[:0].copy()
-    bounds = np.append(0, np.bincount(owners, minlength=agents).cumsum())
-    if plan.layout:
-        features = plan.layout.encode(plan.encoding, table, places)
+    parts: Parts,
+    options: TableOptions,
+    kind: str,
+    group: str | None,
+    seed: int,
+    agents: int | range,
+) -> _Encoded:
+    """One table that so many agents share, or the tables of this range of them. Each table is let
+    go as soon as it is encoded."""
+    tables, (label, layout) = parts.tables, find_label(parts, options, kind)
+    read, targets = parts.rows(), [keep_labelled(table, label) for table in tables]
+    notes, kept = brief_notes(parts.gather(lambda table: table.notes)), parts.rows()
+    if kept < read:
+        notes.append(f"left out {read - kept:,} rows without a label")
+    if isinstance(agents, int):
+        splitter = Splitter(options, agents, seed, tables[0], targets[0])
+        owners, seeds, count = [splitter.owners(tables[0], targets[0])], [[seed]], agents
     else:
-        features = plan.encoding.features.encode(table, places)
-    return Shard(features, target[order], groups, bounds)
+        splitter, seeds, count = None, [[seed, agent] for agent in agents], 1
+        owners = [np.zeros(len(own), int) for own in targets]
+
+    share = options.test if isinstance(options.test, float) else 0
+    training = Parts([table.copy() for table in tables], parts.world) if share else parts
+    for at, table in enumerate(training.tables if share else ()):
+        strata = [targets[at]] * bool(label.classes)
+        strata += [table[group].categories.codes] if group else []
+        is_held = held_out(share, seeds[at], owners[at], *strata)
+        owners[at] += count * is_held  # as if further agents owned them
+        table.keep(~is_held)
+    if (held := kept - training.rows()) == 0 and share:
+        raise InputError(f"test = {share:g} holds out none of the {kept:,} rows; they are too few")
+    plan = fit_plan(training, options, label, layout, group, notes)
+    del training
+
+    features = plan.encoding.features.width
+    summary = f"read {kept:,} rows from {options.data.name}, as {features:,} features"
+    notes[:0] = summary, label.describe()
+    if splitter:
+        notes.append(f"split among {counted(count, 'agent')} {splitter.description}")
+        plan.sites.extend(splitter.names)
+    if share:
+        notes.append(f"held out {held:,} test rows, {100 * share:g}% of each agent's")
+    slots = 2 * count if share else count
+    shards = [plan.encode(tables.pop(0), *own, slots) for own in zip(targets, owners, strict=True)]
+    if not share:
+        return _Encoded(plan, _joined(shards), None, splitter)
+    train, test = (
+        _joined([select(shard, range(first, first + count)) for shard in shards])
+        for first in (0, count)
+    )
+    return _Encoded(plan, train, test, splitter)
 
 
-def _encode_own(plan: _Plan, tables: list[Table], targets: list[np.ndarray]) -> Shard:
-    """Empties `tables`, each as soon as it is encoded."""
-    shards = [_encode(plan, tables.pop(0), own, np.zeros(len(own), int), 1) for own in targets]
+def _joined(shards: list[Shard]) -> Shard:
     return shards[0] if len(shards) == 1 else join(shards)
-
-
-def _split_one_file(
-    options: TableOptions, agents: int, seed: int, kind: str, group: str | None
-) -> tuple[_Plan, Shard, Splitter]:
-    table = read_table(options.data, options.decimal)
-    plan, (target,) = _fit(Parts([table], World()), options, kind, group)
-    splitter = Splitter(options, agents, seed, table, target)
-    plan.notes.append(f"split among {counted(agents, 'agent')} {splitter.description}")
-    return plan, _encode(plan, table, target, splitter.owners(table, target), agents), splitter
 
 
 def _deal(whole: Shard | None, world: World, agents: int) -> Shard:
@@ -206,44 +180,43 @@ def _deal(whole: Shard | None, world: World, agents: int) -> Shard:
 
 
 def _load_test(
-    path: Path,
+    source: Source,
     options: TableOptions,
-    plan: _Plan,
+    plan: Plan,
     world: World,
     agents: int,
     splitter: Splitter | None,
 ) -> Shard:
-    paths = hosted_paths(path, world, agents) if is_per_agent(path) else [path] * (world.rank == 0)
-    tables = [read_table(own, options.decimal, plan.encoding.headings) for own in paths]
+    headings = plan.encoding.headings
+    tables, is_per_agent = read_tables(source, world, agents, options.decimal, headings)
     notes = [table.notes for table in tables]  # encoding adds to them
-    tables = [table if plan.layout else plan.encoding.conform(table) for table in tables]
+    tables = [_like_training(table, plan) for table in tables]
     read = sum(table.rows for table in tables)
     for table in tables:
         table.is_new = True
         if plan.group and not (known := table[plan.group].codes(list(plan.groups)) >= 0).all():
             table.keep(known)
-    targets = [_keep_labelled(table, plan.encoding.label) for table in tables]
+    targets = [keep_labelled(table, plan.encoding.label) for table in tables]
     read, kept = np.sum(world.allgather((read, sum(map(len, targets)))), axis=0)
     why = "without a label" + (" or in a new group" if plan.group else "")
     rest = f", leaving out {read - kept:,} {why}" if kept < read else ""
-    plan.notes.append(f"read {kept:,} test rows from {path.name}{rest}")
+    plan.notes.append(f"read {kept:,} test rows from {source.name}{rest}")
 
-    if is_per_agent(path):
-        shard = _encode_own(plan, tables, targets)
+    if is_per_agent:
+        shard = _joined([plan.encode(tables.pop(0), y, np.zeros(len(y), int), 1) for y in targets])
     else:
         whole = None
         if tables:
             table, target = tables.pop(), targets[0]
             owners = splitter.owners(table, target) if splitter else np.arange(table.rows) % agents
-            whole = _encode(plan, table, target, owners, agents)
+            whole = plan.encode(table, target, owners, agents)
         shard = _deal(whole, world, agents)
-    _add_notes(plan.notes, chain.from_iterable(world.allgather(notes)))
+    plan.notes.extend(brief_notes(chain.from_iterable(world.allgather(notes))))
     return shard
 
 
-def _add_notes(notes: list[str], by_file: Iterable[list[str]]) -> None:
-    """Each once, and few enough to be read, however many files there are."""
-    found = list(dict.fromkeys(chain.from_iterable(by_file)))
-    notes += found[:_MOST_NOTES]
-    if len(found) > _MOST_NOTES:
-        notes.append(f"and {counted(len(found) - _MOST_NOTES, 'more such note')}")
+def _like_training(table: Table, plan: Plan) -> Table:
+    name = plan.encoding.label.name
+    if table.label and not table.find(name):
+        table = table.renamed([name if own == table.label else own for own in table.columns])
+    return table if plan.layout else plan.encoding.conform(table)

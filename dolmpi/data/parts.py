@@ -21,3 +21,6 @@ class Parts:
         """An aggregate of every table, in agent order. Nothing else passes between ranks."""
         ranks = self.world.allgather([aggregate(table) for table in self.tables])
         return [value for rank in ranks for value in rank]
+
+    def rows(self) -> int:
+        return sum(self.gather(lambda table: table.rows))

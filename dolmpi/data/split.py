@@ -22,6 +22,7 @@ class Splitter:
         self.agents = agents
         self.rng = np.random.default_rng([_STREAM, seed])
         self.rule = options.split.lower()
+        self.names: list[str] = []  # of the agents, after their values of a column
         if table.rows < agents:
             raise InputError(
                 f"{table.source} has {table.rows} labelled rows, too few for {agents} agents"
@@ -56,13 +57,18 @@ class Splitter:
             )
         self.owner = np.arange(len(self.keys))
         if len(self.keys) == self.agents:
-            self.description += f" ({listed(names[key] for key in self.keys)})"
+            self.names = [names[key] for key in self.keys]
+            self.description += f" ({listed(self.names)})"
             return
         sizes = np.bincount(table[column].codes(self.keys) + 1)[1:]
         loads = [(0, agent) for agent in range(self.agents)]
         for value in np.argsort(-sizes, kind="stable"):
             load, self.owner[value] = loads[0]
             heapq.heapreplace(loads, (load + int(sizes[value]), loads[0][1]))
+        held: list[list[str]] = [[] for _ in range(self.agents)]
+        for key, agent in zip(self.keys, self.owner, strict=True):
+            held[agent].append(names[key])
+        self.names = [listed(own, 3) for own in held]
 
     def owners(self, table: Table, target: np.ndarray) -> np.ndarray:
         """Each row's agent. A row that the rule does not cover goes to one at random."""

@@ -6,11 +6,11 @@ from typing import Any, Literal, Self
 
 import numpy as np
 
-from dolmpi.data.agent_files import count_files
 from dolmpi.data.dataset import Dataset
 from dolmpi.data.options import TableOptions
 from dolmpi.data.rows import Rows
 from dolmpi.data.shard import Shard
+from dolmpi.data.sources import count_agents
 from dolmpi.errors import InputError
 from dolmpi.options import option
 from dolmpi.problems.base import Block, Problem, Sets
@@ -41,7 +41,7 @@ class TabularProblem(Problem, TableOptions):
     )
 
     def agents(self) -> int | None:
-        return count_files(self.data) or None
+        return count_agents(self.data) or None
 
     def adapts(self, site: Site) -> bool:
         """Whether the default solver gets a preconditioned form. A batch with `steps` is work

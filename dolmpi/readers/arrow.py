@@ -16,9 +16,11 @@ _LISTS = pa.ListType, pa.LargeListType, pa.FixedSizeListType, pa.ListViewType, p
 
 
 def from_arrays(source: str, names: list[str], arrays: list[Any]) -> Table:
-    """From a sequence, a numpy array or a pandas Series for each column."""
+    """From a sequence, a numpy or Arrow array or a Series for each column."""
 
     def convert(cells: Any) -> pa.ChunkedArray:
+        if isinstance(cells, pa.ChunkedArray):
+            return cells
         try:
             array = pa.array(cells, from_pandas=True)
         except (pa.ArrowException, TypeError, OverflowError):  # cells of mixed types

@@ -5,11 +5,10 @@ import re
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from dolmpi.errors import InputError
 from dolmpi.readers.arff import is_arff, read_arff
 from dolmpi.readers.arrays import NPY, ZIP, read_array_table
+from dolmpi.readers.frames import from_memory
 from dolmpi.readers.layout import Headings
 from dolmpi.readers.libsvm import is_libsvm, read_libsvm
 from dolmpi.readers.opening import read
@@ -51,27 +50,10 @@ def _parse(source: Source, decimal: str | None, expected: Headings | None) -> Ta
 
 
 def as_table(data: Any, decimal: str | None = None, expected: Headings | None = None) -> Table:
-    """From a path, a pandas DataFrame, a 2-D array or a scipy sparse matrix."""
+    """From a path, or from what `from_memory` takes."""
     if isinstance(data, str | os.PathLike):
         return read_table(Path(data), decimal, expected)
-    if hasattr(data, "tocsr"):
-        return Table("the matrix", data.shape[0], {}, data.tocsr())
-    if hasattr(data, "columns"):
-        names, arrays = list(map(str, data.columns)), [cells for _, cells in data.items()]
-        return _from_columns("the data frame", names, arrays, first=0)
-    array = np.atleast_2d(data)
-    if array.ndim != 2:
-        raise InputError(f"rows must form a 2-D array, not one of shape {array.shape}")
-    if array.dtype.kind in "biuf":
-        return Table("the array", len(array), {}, array)
-    names = [str(at + 1) for at in range(array.shape[1])]
-    return _from_columns("the array", names, list(array.T), first=1)
-
-
-def _from_columns(source: str, names: list[str], arrays: list[Any], first: int) -> Table:
-    """Names that only count up from `first` are no names."""
-    from dolmpi.readers.arrow import from_arrays
-
-    table = from_arrays(source, names, arrays)
-    table.named = names != [str(first + at) for at in range(len(names))]
+    table = from_memory(data)
+    if decimal:
+        table.set_decimal(decimal)
     return table

@@ -46,6 +46,7 @@ class Table:
     is_new: bool = False  # rows to test or predict, whose gaps no fit will report
     notes: list[str] = field(default_factory=list)
     subheadings: list[list[str]] = field(default_factory=list)  # such as a row of units
+    label: str | None = None  # the column that came apart from the features, as y of (X, y)
 
     @cached_property
     def _spellings(self) -> dict[str, str]:
@@ -76,6 +77,14 @@ class Table:
             self.columns[name] = column.take(rows)
         if self.matrix is not None:
             self.matrix = self.matrix[rows]
+
+    def copy(self) -> "Table":
+        """It shares the cells, which nothing changes."""
+        return replace(self, columns=dict(self.columns), notes=list(self.notes))
+
+    def set_decimal(self, mark: str | None) -> None:
+        """Of numbers that are written as text."""
+        self.columns = {name: replace(own, decimal=mark) for name, own in self.columns.items()}
 
     def renamed(self, names: list[str]) -> "Table":
         return replace(self, columns=dict(zip(names, self.columns.values(), strict=True)))
