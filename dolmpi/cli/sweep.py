@@ -102,22 +102,25 @@ def _conclude(result: "SweepResult", as_json: bool, world: World) -> int:
 
 
 def _describe(result: "SweepResult", metric: str, ranking: list[dict], ranks: int) -> str:
-    from dolmpi.report.summary import unconverged
+    from dolmpi.report import summary
 
     assert result.folder
     done, lines = sum(row["trials"] for row in ranking), []
     if done:
-        axes = list(ranking[0])[1:-5]
+        axes = list(ranking[0])[1 : list(ranking[0]).index("trials")]
+        titles = _titles(metric, result.trials)
+        if "gradient_calls" in summary.sort_keys(result.cells, metric):
+            titles = {"gradient_calls": "gradient calls"} | titles
         rows = [
             {axis: "" if row[axis] is None else str(row[axis]) for axis in axes}
             | {key: row[key] for key in ("trials", "diverged")}
-            | {title: _number(row[key]) for key, title in _titles(metric, result.trials).items()}
+            | {title: _number(row[key]) for key, title in titles.items()}
             for row in ranking[:_MOST_LISTED]
         ]
-        lines = ["", aligned(rows), *["..."] * (len(ranking) > _MOST_LISTED), ""]
+        rule = f"ranked {summary.ranking_rule(result.cells, metric)}"
+        lines = ["", rule, aligned(rows), *["..."] * (len(ranking) > _MOST_LISTED), ""]
     lines.append(f"{result.status}, with {done:,} of {len(ranking) * result.trials:,} trials done")
-    if missed := sum(map(unconverged, result.cells)):
-        lines[-1] += f"; {missed:,} unconverged"
+    lines[-1] = "; ".join([lines[-1], *summary.failures(result.cells)])
     lines.append(f"saved in {result.folder}: see report.html and results.csv")
     if result.status == "interrupted":
         lines.append(f"to go on: the same command, or {resume_command(result.folder, ranks)}")
@@ -130,4 +133,4 @@ def _titles(metric: str, trials: int) -> dict[str, str]:
 
 
 def _number(value: float | None) -> str:
-    return "-" if value is None else f"{value:.4g}"
+    return "-" if value is None else f"{value:,.0f}" if 1e4 <= value < 1e7 else f"{value:.4g}"

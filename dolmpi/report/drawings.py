@@ -1,6 +1,8 @@
 """The page's pictures of the network and of the ranks' time, as SVG and HTML."""
 
 import math
+import os
+import re
 from collections.abc import Sequence
 from html import escape
 from pathlib import Path
@@ -11,6 +13,8 @@ from dolmpi.store.reading import UNREADABLE
 from dolmpi.wording import counted
 
 _MOST_NODES, _MOST_EDGES, _MOST_SQUARES, _MOST_BARS = 48, 600, 40, 32
+_MOST_SPACIOUS = 12  # agents that leave room for level names, and for digits in the matrix
+_LONGEST_NAME, _LETTER_WIDTH = 18, 6.6
 
 
 def network_panel(path: Path, caption: str) -> str:
@@ -26,7 +30,7 @@ def network_panel(path: Path, caption: str) -> str:
     side = min(agents, _MOST_SQUARES)
     rows, columns = (ends.astype(np.int64) * side // agents for ends in (speakers, listeners))
     matrix = np.bincount(rows * side + columns, weights, side**2).reshape(side, side)
-    pictures = _matrix(matrix / matrix.sum(axis=0), names)
+    pictures = _matrix(matrix / matrix.sum(axis=0), names.tolist())
     if agents <= _MOST_NODES:
         dense = np.zeros((agents, agents))
         np.add.at(dense, (speakers, listeners), weights)
@@ -58,6 +62,17 @@ def rank_bars(seconds: float, waiting: Sequence[float]) -> str:
     return f'<div class="ranks">{head}{"".join(bars)}</div>'
 
 
+def short_names(names: list[str]) -> list[str]:
+    """Names that fit a picture and still differ. Long ones lose the first words that all share,
+    and then their middle; if two then read alike, all gain their number."""
+    if max(map(len, names)) > _LONGEST_NAME and len(names) > 1:
+        shared = re.sub(r"[^\W_]*$", "", os.path.commonprefix([name[:-1] for name in names])[:999])
+        names = [name.removeprefix(shared) for name in names]
+    half = _LONGEST_NAME // 2
+    cut = [own if len(own) <= _LONGEST_NAME else f"{own[:half]}…{own[1 - half :]}" for own in names]
+    return cut if len(set(cut)) == len(cut) else [f"{at} {own}" for at, own in enumerate(cut)]
+
+
 def duration(seconds: float) -> str:
     for unit, size, least in (("h", 3600, 7200), ("min", 60, 120), ("s", 1, 0.9995)):
         if seconds >= least:
@@ -74,10 +89,12 @@ def _span(values: np.ndarray) -> str:
 
 def _graph(A: np.ndarray, names: list[str]) -> str:
     agents = len(A)
-    radius = min(15, 330 / agents)
-    spots = (
-        160 + 160j + (agents > 1) * 135 * np.exp(2j * np.pi * (np.arange(agents) / agents - 0.25))
-    )
+    labels = short_names(names)
+    longest = max(map(len, labels))
+    is_inside, is_level = longest <= 3, agents <= _MOST_SPACIOUS
+    ring, radius = (135, min(15, 330 / agents)) if is_inside else (100, min(7, 200 / agents))
+    outwards = np.exp(2j * np.pi * (np.arange(agents) / agents - 0.25))
+    spots = 160 + 160j + (agents > 1) * ring * outwards
     links = A * (1 - np.eye(agents))
     is_symmetric, heaviest = np.allclose(links, links.T), links.max()
     shapes, fineness = [], min(1, 7 / math.sqrt(np.count_nonzero(A)))
@@ -96,18 +113,31 @@ def _graph(A: np.ndarray, names: list[str]) -> str:
         shapes.append(
             f'<path d="{path}" stroke-width="{width:.2f}"><title>{tooltip}</title></path>'
         )
-    for agent, (spot, name) in enumerate(zip(spots, names, strict=True)):
-        short = escape(name if len(name) <= 3 else name[:2] + "…")
+    for agent, name in enumerate(names):
+        place = f'font-size="{0.8 * radius:.1f}"'
+        place = place if is_inside else _outside(outwards[agent], radius, is_level)
         shapes.append(
-            f'<g transform="translate({_at(spot)})"><title>{escape(name)}, own weight '
+            f'<g transform="translate({_at(spots[agent])})"><title>{escape(name)}, own weight '
             f'{A[agent, agent]:.3g}</title><circle r="{radius:.1f}"/>'
-            f'<text font-size="{0.8 * radius:.1f}">{short}</text></g>'
+            f"<text {place}>{escape(labels[agent])}</text></g>"
         )
+    side = max(ring + 2 * radius + _LETTER_WIDTH * longest - 160, 0) * (not is_inside)
+    above = 0 if is_level else side
+    box = -side, -above, 320 + 2 * side, 320 + 2 * above
     arrows = "" if is_symmetric else " An arrow points at the listener."
-    return _figure("graph", shapes, f"A heavier line is a larger weight.{arrows}")
+    return _figure("graph", box, shapes, f"A heavier line is a larger weight.{arrows}")
 
 
-def _matrix(A: np.ndarray, names: np.ndarray) -> str:
+def _outside(outwards: complex, radius: float, is_level: bool) -> str:
+    """The attributes of a name that stands outside the ring, level or along its radius."""
+    is_left = outwards.real < -0.01
+    anchor = "end" if is_left else "middle" if is_level and outwards.real < 0.01 else "start"
+    shift = outwards * (radius + (10 if is_level else 4))
+    turn = 0 if is_level else np.angle(outwards, deg=True) + 180 * is_left
+    return f'class="{anchor}" transform="translate({_at(shift)}) rotate({turn:.0f})"'
+
+
+def _matrix(A: np.ndarray, names: list[str]) -> str:
     side, largest, is_whole = len(A), A.max(), len(A) == len(names)
     size, shapes = 300 / side, ['<rect class="frame" x="10" y="10" width="300" height="300"/>']
     for row, column in np.argwhere(A).tolist():
@@ -115,21 +145,27 @@ def _matrix(A: np.ndarray, names: np.ndarray) -> str:
         tooltip = f"{names[row]} to {names[column]}: " if is_whole else ""
         shapes.append(
             f'<rect x="{x:.1f}" y="{y:.1f}" width="{size:.1f}" height="{size:.1f}" '
-            f'opacity="{0.1 + 0.45 * weight / largest * (1 if side <= 12 else 2):.2f}">'
+            f'opacity="{0.1 + 0.45 * weight / largest * (1 if side <= _MOST_SPACIOUS else 2):.2f}">'
             f"<title>{escape(tooltip)}{weight:.3g}</title></rect>"
         )
-        if side <= 12:
+        if side <= _MOST_SPACIOUS:
             digits = f"{weight:.2f}".lstrip("0")
             shapes.append(f'<text x="{x + size / 2:.1f}" y="{y + size / 2:.1f}">{digits}</text>')
+    labels = short_names(names) if len(names) <= _MOST_SPACIOUS else []
+    for row, label in enumerate(labels):
+        y = 10 + (row + 0.5) * size
+        shapes.append(f'<text class="end" x="4" y="{y:.1f}">{escape(label)}</text>')
+    left = _LETTER_WIDTH * max(map(len, labels), default=0)
     caption = "A[l, k] weighs what flows from row l to column k."
     if not is_whole:
         caption += f" A square covers up to {math.ceil(len(names) / side):,} agents each way."
-    return _figure("matrix", shapes, caption)
+    return _figure("matrix", (-left, 0, 320 + left, 320), shapes, caption)
 
 
-def _figure(kind: str, shapes: list[str], caption: str) -> str:
+def _figure(kind: str, box: tuple[float, ...], shapes: list[str], caption: str) -> str:
     return (
-        f'<figure><svg class="{kind}" viewBox="0 0 320 320" role="img" '
+        f'<figure style="flex-basis:{box[2]:.0f}px"><svg class="{kind}" '
+        f'viewBox="{" ".join(f"{own:.0f}" for own in box)}" role="img" '
         f'aria-label="The network as a {kind}">{"".join(shapes)}</svg>'
         f"<figcaption>{caption}</figcaption></figure>"
     )

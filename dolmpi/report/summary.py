@@ -2,6 +2,8 @@
 
 import math
 import re
+import statistics
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -19,10 +21,14 @@ AGAINST = {
     "bytes": "bytes sent",
     "seconds": "seconds",
 }
+FAILURES = ("diverged", "growing", "unconverged")
 MOST_SHOWN = 8
 _QUANTILES = np.array([0.1, 0.5, 0.9])
 _POINTS = 240
+_MOST_TIMED = 100  # trials whose costs place a curve's points
 _RESIDUALS = ("gap", "stationarity")  # what `tol` bounds
+_ERRORS = (*_RESIDUALS, "mse", "loss")  # no healthy run multiplies these
+_GROWTH = 100
 _TESTED = ("converged", "unconverged")
 _BETTER_HIGH = {"auc", "accuracy", "acc", "f1", "precision", "recall", "r2", "reward", "return"}
 _SELF_EXPLAINING = ("algorithm", "network", "problem", "kind", "graph")
@@ -64,8 +70,24 @@ def diverged(cell: Cell) -> int:
     return sum(trial.status == "diverged" for trial in cell.trials)
 
 
-def unconverged(cell: Cell) -> int:
-    return sum(trial.status == "unconverged" for trial in cell.trials)
+def failures(cells: Sequence[Cell]) -> list[str]:
+    """Phrases such as "3 diverged", which count the trials."""
+    counts = Counter(condition(trial) for cell in cells for trial in cell.trials)
+    return [f"{counts[own]:,} {own}" for own in FAILURES if counts[own]]
+
+
+def condition(trial: Trial) -> str:
+    """Its status, or `growing` if it stopped on its way to diverging."""
+    is_open = trial.status not in ("diverged", "converged")
+    return "growing" if is_open and grown_metric(trial) else trial.status
+
+
+def grown_metric(trial: Trial) -> str | None:
+    """An error that has ended far above where it began."""
+    for name in _ERRORS:
+        if name in trial.history and trial.metrics[name] > _GROWTH * trial.history[name][0] > 0:
+            return name
+    return None
 
 
 def final(cell: Cell, metric: str) -> list[float]:
@@ -79,9 +101,9 @@ def final(cell: Cell, metric: str) -> list[float]:
 
 
 def spent(cell: Cell, cost: str) -> float:
-    """The median trial's total."""
-    totals = sorted(trial.last(cost) for trial in cell.trials if cost in trial.history)
-    return totals[len(totals) // 2] if totals else math.nan
+    """The median of the trials' totals."""
+    totals = [trial.last(cost) for trial in cell.trials if cost in trial.history]
+    return statistics.median(totals) if totals else math.nan
 
 
 def ranking(cells: Sequence[Cell], metric: str) -> list[int]:
@@ -97,11 +119,26 @@ def ranking(cells: Sequence[Cell], metric: str) -> list[int]:
         median = sign * final(cell, metric)[1]
         if math.isnan(median):
             return math.inf, True, 0
-        if metric in _RESIDUALS and all(trial.status == "converged" for trial in cell.trials):
+        if _ranks_by_cost(cell, metric):
             return 0, False, spent(cell, "gradient_calls")
         return diverged(cell) / len(cell.trials), True, median
 
     return sorted(range(len(cells)), key=merit)
+
+
+def sort_keys(cells: Sequence[Cell], metric: str) -> list[str]:
+    """The columns that `ranking` compares, in order."""
+    return ["gradient_calls"] * any(_ranks_by_cost(cell, metric) for cell in cells) + [metric]
+
+
+def ranking_rule(cells: Sequence[Cell], metric: str) -> str:
+    """What `ranking` does with these cells, in words."""
+    median = "median " * any(len(cell.trials) > 1 for cell in cells)
+    rule = f"by {median}{metric}, {'highest' if is_better_high(metric) else 'lowest'} first"
+    if raced := sum(_ranks_by_cost(cell, metric) for cell in cells):
+        rest = f" where all trials converged, and then {rule}" * (raced < len(cells))
+        rule = f"by fewest gradient calls{rest or ' to converge'}"
+    return rule + "; cells with diverged trials come last" * any(map(diverged, cells))
 
 
 def axes(cells: Sequence[Cell]) -> list[str]:
@@ -131,6 +168,8 @@ def curve(cell: Cell, metric: str) -> Curve | None:
     if not any(len(steps) for steps, _ in measured):
         return None
     grid = max((steps for steps, _ in measured if len(steps)), key=lambda steps: steps[-1])
+    # A trial may diverge long after its last evaluation.
+    grid = np.union1d(grid, [t.last("step") for t in trials if t.status == "diverged"])
     if len(grid) > _POINTS:  # evenly, and closer at the start, where most happens
         even, early = (
             np.linspace(0, len(grid) - 1, _POINTS - 20),
@@ -142,11 +181,9 @@ def curve(cell: Cell, metric: str) -> Curve | None:
         row[:] = np.r_[np.nan, values][np.searchsorted(steps, grid, "right")]
         if trial.status == "diverged":
             row[grid >= trial.last("step")] = np.nan
-    whole = [trial.history for trial in trials if trial.last("step") >= grid[-1]][:25]
+    whole = [trial.history for trial in trials if trial.last("step") >= grid[-1]][:_MOST_TIMED]
     against = {
-        name: np.sort([np.interp(grid, own["step"], own[name]) for own in whole], 0)[
-            len(whole) // 2
-        ]
+        name: np.median([np.interp(grid, own["step"], own[name]) for own in whole], 0)
         for name in AGAINST
         if name in whole[0]
     }
@@ -180,9 +217,14 @@ def name_of(cell: Cell) -> str:
 
 
 def legend(cell: Cell) -> str:
-    count = diverged(cell)
-    warning = f"{count} of {len(cell.trials)} diverged" if len(cell.trials) > 1 else "diverged"
-    return f"{name_of(cell)} ({warning})" if count and cell.labels else name_of(cell)
+    """Its name, with how many of its trials blew up."""
+    counts, trials = Counter(map(condition, cell.trials)), len(cell.trials)
+    blown = [
+        f"{counts[own]} of {trials} {own}" if trials > 1 else own
+        for own in ("diverged", "growing")
+        if counts[own]
+    ]
+    return f"{name_of(cell)} ({', '.join(blown)})" if blown and cell.labels else name_of(cell)
 
 
 def extent(cells: int, trials: int) -> str:
@@ -194,7 +236,12 @@ def text(value: Any) -> str:
 
 
 def blows_up(cell: Cell, own: Curve) -> bool:
-    return bool(diverged(cell) or abs(own.median[-1]) > 1e3 * np.abs(own.median[:3]).max() > 0)
+    has_grown = abs(own.median[-1]) > 1e3 * np.abs(own.median[:3]).max() > 0
+    return bool(has_grown or {"diverged", "growing"} & set(map(condition, cell.trials)))
+
+
+def _ranks_by_cost(cell: Cell, metric: str) -> bool:
+    return metric in _RESIDUALS and {trial.status for trial in cell.trials} == {"converged"}
 
 
 def _measured(trial: Trial, metric: str) -> tuple[np.ndarray, np.ndarray]:

@@ -1,5 +1,6 @@
 """What a sweep returns."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -56,7 +57,14 @@ class SweepResult:
         return {name: np.concatenate([part[name] for part in parts]) for name in names}
 
     def ranking(self, metric: str | None = None) -> list[tables.Row]:
-        """A row for each cell, best first, by the median of the metric's last values."""
+        """A row for each cell, best first.
+
+        A row has the cell's values of the axes; its counts of `trials` and of `diverged` ones;
+        the `median`, `p10` and `p90` of the metric's last values; and the median `gradient_calls`.
+
+        Args:
+            metric: what to rank by; by default the problem's main metric.
+        """
         return tables.ranking_rows(self.cells, summary.main_metric(self.cells, metric))
 
     def figure(
@@ -65,16 +73,41 @@ class SweepResult:
         against: str = "steps",
         by: str | None = None,
         ylim: tuple[float, float] | None = None,
+        *,
+        xlim: tuple[float, float] | None = None,
+        legend: Sequence[str] | None = None,
+        xlabel: str | None = None,
+        ylabel: str | None = None,
     ) -> list[Path]:
-        """Save the curves under figures/ in the sweep's folder, or else in the present one.
+        r"""Save the curves as PNG and PDF, under figures/ in the sweep's folder or the present one.
 
-        With `by`, it draws the best cell for each value of that axis.
+        In any name or label, `$...$` is mathematics, as matplotlib writes it.
+
+        Args:
+            metric: what to draw; by default the problem's main metric.
+            against: `steps`, `gradient_calls`, `rounds`, `bytes` or `seconds`.
+            by: an axis of the grid. The best cell for each of its values is drawn.
+            ylim: the vertical range, which is logarithmic if it spans more than a factor of 30.
+            xlim: the horizontal range.
+            legend: a name for each curve that is drawn, in the grid's order.
+            xlabel: the title of the horizontal axis.
+            ylabel: the title of the vertical axis.
+
+        Returns:
+            The two files. Ranks other than 0 save nothing, and return none.
+
+        Example:
+            >>> import dolmpi as dm
+            >>> spec = {"problem": dm.Bilinear(), "network": {"agents": 4}, "steps": 200}
+            >>> result = dm.sweep(spec, {"algorithm.mu_x": [0.05, 0.1]}, verbose=False)
+            >>> paths = result.figure(xlim=(0, 100), legend=[r"$\mu$", r"$2\mu$"])
         """
         from dolmpi.report.curves import write_figure
         from dolmpi.supervision.environment import launched_rank
 
         study = Study(self.folder or Path(), {}, self.cells, {}, is_sweep=True)
-        return [] if launched_rank() else write_figure(study, metric, against, by, ylim)
+        options = metric, against, by, ylim, xlim, legend, xlabel, ylabel
+        return [] if launched_rank() else write_figure(study, *options)
 
 
 def _kind(label: object) -> type | None:

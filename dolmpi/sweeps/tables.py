@@ -39,9 +39,11 @@ def ranking_rows(cells: Sequence[Cell], metric: str) -> list[Row]:
     """A row for each cell, best first. A percentile that falls on a diverged trial is None."""
     labelled, rows = list(_labelled(cells)), []
     for cell, labels in (labelled[place] for place in summary.ranking(cells, metric)):
-        low, median, high = (v if np.isfinite(v) else None for v in summary.final(cell, metric))
+        values = *summary.final(cell, metric), summary.spent(cell, "gradient_calls")
+        low, median, high, calls = (value if np.isfinite(value) else None for value in values)
         counts = {"trials": len(cell.trials), "diverged": summary.diverged(cell)}
-        rows.append(labels | counts | {"median": median, "p10": low, "p90": high})
+        spread = {"median": median, "p10": low, "p90": high}
+        rows.append(labels | counts | spread | {"gradient_calls": calls})
     return rows
 
 

@@ -1,0 +1,110 @@
+"""The page's tables: a sweep's ranking, and those that a run leaves in its manifest."""
+
+import math
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from html import escape
+from itertools import islice, zip_longest
+from typing import Any
+
+from dolmpi.report import summary
+from dolmpi.report.chart import Selection
+from dolmpi.store.names import RUN_MANIFEST
+from dolmpi.store.reading import Cell, Study
+from dolmpi.store.schema import checked
+
+_MOST_ROWS = 300
+_COSTS = ("step", "gradient_calls", "bytes", "seconds")
+_FORM = {
+    "tables?": {"*": {"note?": str, "columns": {"*": list}}},
+    "sites?": {"*": list},
+    "facts?": [str],
+}
+
+
+def ranking_table(cells: Sequence[Cell], metric: str, selection: Selection) -> str:
+    """The script brings the columns that it is sorted by next to the names."""
+    names = summary.metric_names(cells)
+    titles = {"": "trials"}
+    titles |= {name: f"{name} {'↑' if summary.is_better_high(name) else '↓'}" for name in names}
+    titles |= {cost: summary.AGAINST[cost] for cost in _COSTS}
+    head = "<th>cell</th>" + "".join(
+        f'<th data-key="{escape(key)}">{escape(title)}</th>' for key, title in titles.items()
+    )
+    ranks = {place: rank for rank, place in enumerate(summary.ranking(cells, metric), 1)}
+    rows = []
+    for place in selection.listed:
+        cell = cells[place]
+        box = '<input type="checkbox" autocomplete="off">' * (place in selection.drawable)
+        name = escape(summary.name_of(cell) or "the spec")
+        label = f'<label><span class="rank">{ranks[place]}</span>{box}<span>{name}</span></label>'
+        entries = [_trials(cell), *(_final(cell, name) for name in names)]
+        entries += [number(summary.spent(cell, cost), 3) for cost in _COSTS]
+        rows.append(f'<tr data-cell="{place}">{_row(label, entries)}</tr>')
+    unlisted = len(cells) - len(rows)
+    note = "Values are medians of the trials, over their 10th and 90th percentiles. "
+    note *= any(len(cell.trials) > 1 for cell in cells)
+    note += "An arrow points the better way. Tick a cell to draw it."
+    note += f" results.csv has {unlisted:,} more cells, of which none diverged." * (unlisted > 0)
+    rule = f'<p>Ranked <span id="rule">{escape(summary.ranking_rule(cells, metric))}</span>.</p>'
+    return rule + _table(note, head, rows, 'id="ranking"')
+
+
+def run_tables(study: Study) -> Iterator[tuple[str, str]]:
+    """The title and the HTML of each. The first column names the rows."""
+    manifest = checked(study.manifest, _FORM, study.folder / RUN_MANIFEST)
+    tables = manifest.get("tables", {})
+    for title, table in tables.items():
+        columns = table["columns"]
+        head = "".join(f"<th>{escape(name)}</th>" for name in columns)
+        rows = [
+            f"<tr>{_row(_entry(name), map(_entry, values))}</tr>"
+            for name, *values in islice(zip_longest(*columns.values()), _MOST_ROWS)
+        ]
+        more = max(map(len, columns.values()), default=0) - len(rows)
+        note = table.get("note", "") + f" {RUN_MANIFEST} has {more:,} more rows." * (more > 0)
+        yield title, _table(note, head, rows) if rows else ""
+
+
+def number(value: float, digits: int = 4) -> str:
+    if not math.isfinite(value):
+        return ""
+    if 999 < abs(value) < 1e7 or (value == int(value) and abs(value) < 1e7):
+        return f"{value:,.0f}"
+    return f"{value:.{digits}g}".replace("e-0", "e-").replace("e+0", "e").replace("e+", "e")
+
+
+def _table(note: str, head: str, rows: list[str], attributes: str = "") -> str:
+    return (
+        f'<p class="quiet">{escape(note)}</p><div class="scroll" tabindex="0">'
+        f"<table {attributes}><thead><tr>{head}</tr></thead><tbody>{''.join(rows)}</tbody>"
+        "</table></div>"
+    )
+
+
+def _row(name: str, entries: Iterable[str]) -> str:
+    return f'<th scope="row">{name}</th>' + "".join(f"<td>{entry}</td>" for entry in entries)
+
+
+def _entry(value: Any) -> str:
+    if type(value) in (int, float):
+        return number(value)
+    return "" if value is None else escape(summary.text(value))
+
+
+def _trials(cell: Cell) -> str:
+    counts = Counter(own for own in map(summary.condition, cell.trials) if own != "finished")
+    return f"{len(cell.trials):,}" + "".join(
+        f'<small class="{escape(condition)}">{count:,} {escape(condition)}</small>'
+        for condition, count in sorted(counts.items())
+    )
+
+
+def _final(cell: Cell, metric: str) -> str:
+    low, median, high = summary.final(cell, metric)
+    if math.isinf(median) and summary.diverged(cell):
+        return '<span class="diverged">diverged</span>'
+    if not math.isfinite(median) or len(cell.trials) == 1:
+        return number(median)
+    ends = (number(end) or "diverged" for end in (low, high))
+    return f"{number(median)}<small>{' to '.join(ends)}</small>"
