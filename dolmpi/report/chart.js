@@ -51,7 +51,7 @@ function drawChart(curves, axes) {
   const tame = curves.filter((curve) => !curve.blowsUp);
   const values = (tame.length ? tame : curves).flatMap((curve) => [curve.median, ...curve.band].flat());
   const top = 28, right = width - 18, bottom = height - 40;
-  const y = scale([...values, ...curves.map((c) => c.median[0])], axes.logY, bottom, top, 7, 0.04);
+  const y = scale([...values, ...curves.map((c) => c.median[0])], axes.logY, bottom, top, 7, tame.length ? 0.04 : 0.15);
   const left = 14 + 7 * Math.max(3, ...y.ticks.map((tick) => format(tick, 9).length));
   const x = scale(curves.flatMap((curve) => curve.x), axes.logX, left, right, width / 90, 0);
   for (const tick of y.ticks) {

@@ -1,11 +1,11 @@
 """The page's pictures of the network and of the ranks' time, as SVG and HTML."""
 
 import math
-import os
-import re
 from collections.abc import Sequence
 from html import escape
+from itertools import takewhile
 from pathlib import Path
+from string import ascii_letters, digits
 
 import numpy as np
 
@@ -14,7 +14,7 @@ from dolmpi.wording import counted
 
 _MOST_NODES, _MOST_EDGES, _MOST_SQUARES, _MOST_BARS = 48, 600, 40, 32
 _MOST_SPACIOUS = 12  # agents that leave room for level names, and for digits in the matrix
-_LONGEST_NAME, _LETTER_WIDTH = 18, 6.6
+_LONGEST_NAME, _LETTER_WIDTH = 18, 7.2
 
 
 def network_panel(path: Path, caption: str) -> str:
@@ -66,7 +66,9 @@ def short_names(names: list[str]) -> list[str]:
     """Names that fit a picture and still differ. Long ones lose the first words that all share,
     and then their middle; if two then read alike, all gain their number."""
     if max(map(len, names)) > _LONGEST_NAME and len(names) > 1:
-        shared = re.sub(r"[^\W_]*$", "", os.path.commonprefix([name[:-1] for name in names])[:999])
+        letters = zip(*(name[:-1] for name in names), strict=False)
+        shared = "".join(own[0] for own in takewhile(lambda own: len(set(own)) == 1, letters))
+        shared = shared.rstrip(ascii_letters + digits)
         names = [name.removeprefix(shared) for name in names]
     half = _LONGEST_NAME // 2
     cut = [own if len(own) <= _LONGEST_NAME else f"{own[:half]}…{own[1 - half :]}" for own in names]
@@ -121,7 +123,7 @@ def _graph(A: np.ndarray, names: list[str]) -> str:
             f'{A[agent, agent]:.3g}</title><circle r="{radius:.1f}"/>'
             f"<text {place}>{escape(labels[agent])}</text></g>"
         )
-    side = max(ring + 2 * radius + _LETTER_WIDTH * longest - 160, 0) * (not is_inside)
+    side = max(ring + radius + 12 + _LETTER_WIDTH * longest - 160, 0) * (not is_inside)
     above = 0 if is_level else side
     box = -side, -above, 320 + 2 * side, 320 + 2 * above
     arrows = "" if is_symmetric else " An arrow points at the listener."
@@ -149,8 +151,8 @@ def _matrix(A: np.ndarray, names: list[str]) -> str:
             f"<title>{escape(tooltip)}{weight:.3g}</title></rect>"
         )
         if side <= _MOST_SPACIOUS:
-            digits = f"{weight:.2f}".lstrip("0")
-            shapes.append(f'<text x="{x + size / 2:.1f}" y="{y + size / 2:.1f}">{digits}</text>')
+            short = f"{weight:.2f}".lstrip("0")
+            shapes.append(f'<text x="{x + size / 2:.1f}" y="{y + size / 2:.1f}">{short}</text>')
     labels = short_names(names) if len(names) <= _MOST_SPACIOUS else []
     for row, label in enumerate(labels):
         y = 10 + (row + 0.5) * size

@@ -18,16 +18,15 @@ from dolmpi.wording import counted
 
 
 def write_report(folder: str | os.PathLike[str], metric: str | None = None) -> Path:
-    """Write FOLDER/report.html afresh, and return its path.
+    """Write FOLDER/report.html afresh, and return its path. The job may still be running.
 
     Args:
-        folder: of a run or a sweep, which may still be running.
-        metric: what the page opens on; by default the problem's main metric.
+        folder: of a run or of a sweep.
+        metric: the one on which the page opens.
 
-    Example:
-        >>> import dolmpi as dm
-        >>> result = dm.solve(dm.Bilinear(), steps=50, out="runs/report", verbose=False)
-        >>> dm.write_report("runs/report", "stationarity").name
+    Examples:
+        >>> result = dm.solve(dm.Bilinear(), dm.DOL(0.2), steps=100, out="run")
+        >>> dm.write_report("run").name
         'report.html'
     """
     return write_page(read_study(Path(folder)), metric)
@@ -103,7 +102,10 @@ def _facts(study: Study, spec: str) -> list[str]:
 def _sweep_outcome(study: Study) -> str:
     failures = summary.failures(study.cells)
     trials = counted(sum(len(cell.trials) for cell in study.cells), "trial")
-    return _warning(f"Of {trials}: {', '.join(failures)}.") if failures else ""
+    text = f"Of {trials}: {', '.join(failures)}."
+    if "growing" in text:
+        text += f" A growing trial ended with over {summary.GROWTH} times the error of its start."
+    return _warning(text) if failures else ""
 
 
 def _run_outcome(study: Study) -> str:
@@ -121,14 +123,13 @@ def _run_outcome(study: Study) -> str:
         text += _warning(f"{name} grew from {first} to {last}: the steps may be too large.")
     if trial.status == "unconverged":
         text += _warning(f"The run did not converge{f': {reason}' * bool(reason)}.")
+    elif reason:
+        text += f'<p class="quiet">{escape(reason)}</p>'
     tiles = "".join(
         f"<div><dt>{escape(name)}</dt><dd>{number(trial.metrics[name])}</dd></div>"
         for name in summary.metric_names(cells)
     )
-    remarks = [reason] * (bool(reason) and trial.status != "unconverged")
-    remarks += manifest.get("facts", [])
-    text += f'<dl class="tiles">{tiles}</dl>'
-    return text + "".join(f'<p class="quiet">{escape(str(own))}</p>' for own in remarks)
+    return text + f'<dl class="tiles">{tiles}</dl>'
 
 
 def _warning(text: str) -> str:

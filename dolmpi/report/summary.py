@@ -22,13 +22,13 @@ AGAINST = {
     "seconds": "seconds",
 }
 FAILURES = ("diverged", "growing", "unconverged")
+GROWTH = 100  # of an error, beyond which its trial is `growing`
 MOST_SHOWN = 8
 _QUANTILES = np.array([0.1, 0.5, 0.9])
 _POINTS = 240
 _MOST_TIMED = 100  # trials whose costs place a curve's points
 _RESIDUALS = ("gap", "stationarity")  # what `tol` bounds
 _ERRORS = (*_RESIDUALS, "mse", "loss")  # no healthy run multiplies these
-_GROWTH = 100
 _TESTED = ("converged", "unconverged")
 _BETTER_HIGH = {"auc", "accuracy", "acc", "f1", "precision", "recall", "r2", "reward", "return"}
 _SELF_EXPLAINING = ("algorithm", "network", "problem", "kind", "graph")
@@ -62,6 +62,7 @@ def main_metric(cells: Sequence[Cell], wanted: str | None = None) -> str:
 
 
 def is_better_high(metric: str) -> bool:
+    """By the words of its name, so that `test_auc` is and `auc_loss` is not."""
     words = set(re.split(r"[\W_]+", metric.lower()))
     return bool(words & _BETTER_HIGH) and not words & _BETTER_LOW
 
@@ -85,7 +86,7 @@ def condition(trial: Trial) -> str:
 def grown_metric(trial: Trial) -> str | None:
     """An error that has ended far above where it began."""
     for name in _ERRORS:
-        if name in trial.history and trial.metrics[name] > _GROWTH * trial.history[name][0] > 0:
+        if name in trial.history and trial.metrics[name] > GROWTH * trial.history[name][0] > 0:
             return name
     return None
 
@@ -168,8 +169,9 @@ def curve(cell: Cell, metric: str) -> Curve | None:
     if not any(len(steps) for steps, _ in measured):
         return None
     grid = max((steps for steps, _ in measured if len(steps)), key=lambda steps: steps[-1])
-    # A trial may diverge long after its last evaluation.
-    grid = np.union1d(grid, [t.last("step") for t in trials if t.status == "diverged"])
+    blown_at = max((t.last("step") for t in trials if t.status == "diverged"), default=0)
+    if blown_at > grid[-1]:  # after the last evaluation
+        grid = np.r_[grid, blown_at]
     if len(grid) > _POINTS:  # evenly, and closer at the start, where most happens
         even, early = (
             np.linspace(0, len(grid) - 1, _POINTS - 20),

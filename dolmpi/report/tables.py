@@ -4,21 +4,29 @@ import math
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from html import escape
-from itertools import islice, zip_longest
+from itertools import zip_longest
+from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from dolmpi.report import summary
 from dolmpi.report.chart import Selection
-from dolmpi.store.names import RUN_MANIFEST
-from dolmpi.store.reading import Cell, Study
+from dolmpi.store.names import NETWORK, RUN_MANIFEST
+from dolmpi.store.reading import UNREADABLE, Cell, Study
 from dolmpi.store.schema import checked
 
 _MOST_ROWS = 300
 _COSTS = ("step", "gradient_calls", "bytes", "seconds")
-_FORM = {
-    "tables?": {"*": {"note?": str, "columns": {"*": list}}},
-    "sites?": {"*": list},
-    "facts?": [str],
+_RUN_TABLES = {  # by key of the manifest: a title, the column that names the rows, and a note
+    "sites": ("By site", "site", "The final model on each site's own rows."),
+    "groups": ("By group", "group", "The final model on each group's rows, at all sites."),
+    "stragglers": (
+        "Who was slow",
+        "agent",
+        "The gradients that each agent computed; the share of steps that reused an earlier one; "
+        "the greatest age of one, in steps; and the share of its messages that came late.",
+    ),
 }
 
 
@@ -51,18 +59,21 @@ def ranking_table(cells: Sequence[Cell], metric: str, selection: Selection) -> s
 
 
 def run_tables(study: Study) -> Iterator[tuple[str, str]]:
-    """The title and the HTML of each. The first column names the rows."""
-    manifest = checked(study.manifest, _FORM, study.folder / RUN_MANIFEST)
-    tables = manifest.get("tables", {})
-    for title, table in tables.items():
-        columns = table["columns"]
-        head = "".join(f"<th>{escape(name)}</th>" for name in columns)
+    """The title and the HTML of each of `_RUN_TABLES` that the manifest has."""
+    forms = {f"{key}?": {"*": list} for key in _RUN_TABLES}
+    manifest = checked(study.manifest, forms, study.folder / RUN_MANIFEST)
+    for key, (title, heading, note) in _RUN_TABLES.items():
+        if not (columns := manifest.get(key)):
+            continue
+        count = max(map(len, columns.values()))
+        names = columns.get(heading) or _agent_names(study.folder, count)
+        values = {name: own for name, own in columns.items() if name != heading}
+        head = "".join(f"<th>{escape(name)}</th>" for name in [heading, *values])
+        entries = zip_longest(*(_column(own[:_MOST_ROWS]) for own in values.values()), fillvalue="")
         rows = [
-            f"<tr>{_row(_entry(name), map(_entry, values))}</tr>"
-            for name, *values in islice(zip_longest(*columns.values()), _MOST_ROWS)
+            f"<tr>{_row(_entry(name), own)}</tr>" for name, own in zip(names, entries, strict=False)
         ]
-        more = max(map(len, columns.values()), default=0) - len(rows)
-        note = table.get("note", "") + f" {RUN_MANIFEST} has {more:,} more rows." * (more > 0)
+        note += f" {RUN_MANIFEST} has {count - len(rows):,} more rows." * (count > len(rows))
         yield title, _table(note, head, rows) if rows else ""
 
 
@@ -84,6 +95,23 @@ def _table(note: str, head: str, rows: list[str], attributes: str = "") -> str:
 
 def _row(name: str, entries: Iterable[str]) -> str:
     return f'<th scope="row">{name}</th>' + "".join(f"<td>{entry}</td>" for entry in entries)
+
+
+def _agent_names(folder: Path, count: int) -> Sequence[Any]:
+    try:
+        with np.load(folder / NETWORK) as saved:
+            return saved["names"][:_MOST_ROWS].tolist()
+    except UNREADABLE:
+        return range(count)
+
+
+def _column(values: list[Any]) -> list[str]:
+    """Amounts that differ get bars, so that the rows that stand out are seen."""
+    amounts = [value for value in values if type(value) in (int, float) and math.isfinite(value)]
+    if len(set(amounts)) < 2 or min(amounts) < 0:
+        return [_entry(value) for value in values]
+    bars = {value: f'<i style="width:{value / max(amounts):.0%}"></i>' for value in amounts}
+    return [_entry(value) + (bars[value] if value in amounts else "") for value in values]
 
 
 def _entry(value: Any) -> str:

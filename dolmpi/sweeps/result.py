@@ -96,10 +96,9 @@ class SweepResult:
         Returns:
             The two files. Ranks other than 0 save nothing, and return none.
 
-        Example:
-            >>> import dolmpi as dm
+        Examples:
             >>> spec = {"problem": dm.Bilinear(), "network": {"agents": 4}, "steps": 200}
-            >>> result = dm.sweep(spec, {"algorithm.mu_x": [0.05, 0.1]}, verbose=False)
+            >>> result = dm.sweep(spec, {"algorithm.mu_x": [0.05, 0.1]})
             >>> paths = result.figure(xlim=(0, 100), legend=[r"$\mu$", r"$2\mu$"])
         """
         from dolmpi.report.curves import write_figure

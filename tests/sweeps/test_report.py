@@ -1,28 +1,25 @@
 """The page and the figures."""
 
 import json
-import os
 import re
 import shutil
 import sys
 from html.parser import HTMLParser
 from pathlib import Path
-from urllib.parse import unquote
 
-import networkx as nx
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from launching import dolmpi, launch
+from odd_names import ODD, odd_sweep
 
 import dolmpi as dm
 from dolmpi.report import summary
-from dolmpi.report.drawings import network_panel, rank_bars
+from dolmpi.report.drawings import network_panel, rank_bars, short_names
 from dolmpi.store.reading import Cell, read_study
 from dolmpi.store.trials import Trial
 
-ODD = '_</script><b id="odd">$\\nope$ & <!--'
 EXAMPLE = Path(__file__).parents[2] / "examples" / "compare_methods.py"
 
 
@@ -50,14 +47,6 @@ def cell(*trials, metric="mse", **labels):
     return Cell(labels, made)
 
 
-def odd_sweep():
-    local = dm.Local(lambda x, y, _: y, lambda x, y, _: x)
-    problem = dm.Custom(lambda k: local, [1.0], [1.0], metrics=lambda x, y: {ODD: x[0] ** 2})
-    spec = {"problem": problem, "network": nx.path_graph([ODD, "b"]), "steps": 60}
-    methods = {ODD: dm.DOL(0.3), "plain": dm.DOL(0.1), "wild": dm.DOL(9)}
-    return dm.sweep(spec, {"algorithm": methods}, trials=2, out="<i>&out")
-
-
 @given(st.integers(1, 12), st.integers(0, 2**31))
 def test_bands_are_numpys_percentiles(trials, seed):
     values = np.random.default_rng(seed).standard_normal((trials, 6))
@@ -65,6 +54,29 @@ def test_bands_are_numpys_percentiles(trials, seed):
     expected = np.percentile(values, [10, 50, 90], axis=0)
     np.testing.assert_allclose(summary.curve(own, "mse")[1:], expected, atol=1e-12)
     np.testing.assert_allclose(summary.final(own, "mse"), expected[:, -1], atol=1e-12)
+
+
+@given(st.lists(st.integers(1, 50), min_size=1, max_size=6))
+def test_costs_are_numpys_medians(paces):
+    own = cell(*[("finished", [3, 2, 1])] * len(paces))
+    for trial, pace in zip(own.trials, paces, strict=True):
+        trial.history["gradient_calls"] *= pace
+    expected = np.median(paces) * np.array([0, 2, 4])
+    assert summary.spent(own, "gradient_calls") == expected[-1]
+    np.testing.assert_array_equal(summary.curve(own, "mse").against["gradient_calls"], expected)
+
+
+def test_a_curve_ends_diverged_though_its_last_evaluation_was_healthy():
+    curve = summary.curve(cell(("diverged", [0.5, 0.9, np.nan, np.nan]), metric="auc"), "auc")
+    assert curve.against["step"].tolist() == [0, 1, 3]
+    assert curve.median.tolist() == [0.5, 0.9, -np.inf]
+
+
+@given(st.text(max_size=25), st.lists(st.text(min_size=1, max_size=25), min_size=1, unique=True))
+def test_short_names_fit_and_differ(start, ends):
+    short = short_names([start + end for end in ends])
+    assert len(set(short)) == len(ends)
+    assert max(map(len, short)) <= 21
 
 
 def test_trials_that_end_early_stay_in_the_curve():
@@ -166,6 +178,31 @@ def test_users_text_stays_text(game):
         assert ODD[:-2] in launch("pdftotext", pdf.absolute(), "-").stdout
 
 
+def test_a_figure_takes_limits_formulas_and_names(game, monkeypatch):
+    figures = []
+    monkeypatch.setattr("matplotlib.figure.Figure.savefig", lambda own, _: figures.append(own))
+    methods = {r"DOL, $\beta = 1$": dm.DOL(), "$5 or $6": dm.DOL(tracking=True)}
+    result = dm.sweep(game, {"algorithm": methods, "algorithm.mu_x": [0.2, 9]})
+
+    def drawn(**options):
+        result.figure(**options)
+        (axes,), (legend,) = figures[-1].axes, figures[-1].legends
+        return axes, [text.get_text() for text in legend.get_texts()]
+
+    whole, names = drawn()
+    assert names[0] == r"DOL, $\beta = 1$, $\mu_x$ = 0.2"
+    assert names[3] == r"\$5 or \$6, $\mu_x$ = 9 (diverged)"
+    assert len(whole.collections) == 2  # the crosses
+    part, names = drawn(by="algorithm", xlim=(0, 50), legend=["ours", "$x^2$"], ylabel=r"$\no$")
+    assert (names, part.get_xlim(), part.get_ylabel()) == (["ours", "$x^2$"], (0, 50), r"\$\no\$")
+    assert part.get_ylim()[0] > 10 * whole.get_ylim()[0]
+    with pytest.raises(dm.InputError, match="list of 4 names, one a curve: DOL"):
+        result.figure(legend=["one"])
+    for xlim in (5, (2, 1), (0, np.nan), (1, 2, 3)):
+        with pytest.raises(dm.InputError, match="xlim must be a lower and then a higher"):
+            result.figure(xlim=xlim)
+
+
 def test_the_page_needs_no_heavy_library(game):
     dm.sweep(game, out="out")
     code = "import sys, dolmpi; dolmpi.write_report('out'); print(*sys.modules)"
@@ -182,47 +219,11 @@ def test_the_example_and_the_command_draw_their_figures(game):
     best = [cells[at] for at in summary.shown(cells, "primal", "algorithm")]
     assert len({own.labels["algorithm"] for own in best}) == 4
     assert all(summary.final(own, "primal")[2] < np.log(2) / 2 for own in best)
-    again = dolmpi("report", "out", "--figures", "--metric", "accuracy", "--against", "bytes")
+    flags = "--metric accuracy --against bytes --xlim 0 1e6 --by algorithm --legend a b c $d^2$"
+    again = dolmpi("report", "out", *flags.split())
     paths = (done.stdout + again.stdout).split()
     assert len(paths) == 5
     assert all(Path(path).stat().st_size > 5000 for path in paths)
-
-
-ACTIONS = """<script>
-const seen = () => ({
-  lines: [...document.querySelectorAll("#chart polyline")].map((line) => line.points.length),
-  legend: [...document.querySelectorAll("#legend span")].map((item) => item.textContent),
-  titles: [...document.querySelectorAll("#chart text")].slice(-2).map((item) => item.textContent),
-  fits: document.documentElement.scrollWidth <= innerWidth && !document.getElementById("odd"),
-});
-const views = [seen()];
-for (const id of ["metric", "against"]) {
-  document.getElementById(id).selectedIndex = 1;
-  document.getElementById(id).dispatchEvent(new Event("change"));
-}
-document.querySelector('tr[data-cell="0"] input').click();
-document.body.textContent = "SEEN" + encodeURIComponent(JSON.stringify([...views, seen()])) + "END";
-</script>"""
-
-
-@pytest.mark.system
-def test_the_page_in_a_browser(game, tmp_path):
-    browser = shutil.which("chromium") or shutil.which("google-chrome")
-    if not browser:
-        pytest.skip("neither chromium nor google-chrome is on PATH")
-    page = tmp_path / "driven.html"
-    page.write_text((odd_sweep().folder / "report.html").read_text() + ACTIONS)
-    off = "gpu", "quic", "background-networking", "component-update", "sync"
-    flags = ["--headless", "--no-first-run", *(f"--disable-{name}" for name in off)]
-    flags += ["--no-sandbox"] * (os.geteuid() == 0) + [f"--user-data-dir={tmp_path / 'profile'}"]
-    done = launch(browser, *flags, "--window-size=500,900", "--dump-dom", page.as_uri())
-    before, after = json.loads(unquote(re.search(r"SEEN(%.*?)END", done.stdout)[1]))
-    assert before["legend"] == [ODD, "plain", "wild (2 of 2 diverged)"]
-    assert before["lines"][:2] == [7, 7]
-    assert before["titles"] == [ODD, "steps"]
-    assert after["legend"] == before["legend"][1:]
-    assert after["titles"] == ["stationarity", "gradient calls"]
-    assert before["fits"]
 
 
 @pytest.mark.parametrize(("axis", "metric"), [("algorithm", "stationarity"), ("problem.l2", "auc")])
