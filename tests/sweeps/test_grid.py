@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import dolmpi as dm
-from dolmpi.data import dataset
+from dolmpi.data import sources
 from dolmpi.sweeps.grid import parse_grid
 from dolmpi.sweeps.scheduler import share_out
 from dolmpi.sweeps.sweep import plan
@@ -49,13 +49,19 @@ def test_the_files_hold_each_single_run_exactly(game):
     assert [row[STEP] for row in result.ranking()] == [0.3, 0.3, 0.01, 0.01, 5, 5]
 
 
-@pytest.mark.parametrize("kind", ["auc", "per-sample-logistic"])
-def test_cells_share_a_loaded_table_and_stay_exact(game, kind, monkeypatch):
+@pytest.fixture
+def reads(game, monkeypatch):
+    """Writes rows.npz. The list gains an entry each time that a table is read."""
     features = np.random.default_rng(0).standard_normal((60, 3))
     np.savez("rows.npz", X=features, y=features[:, 0] > 0.2)
+    reads, read_table = [], sources.read_table
+    monkeypatch.setattr(sources, "read_table", lambda *args: reads.append(1) or read_table(*args))
+    return reads
+
+
+@pytest.mark.parametrize("kind", ["auc", "per-sample-logistic"])
+def test_cells_share_a_loaded_table_and_stay_exact(game, kind, reads):
     game.write_text(f'steps = 40\n[problem]\nkind = "{kind}"\ndata = "rows.npz"\nbatch = 4\n')
-    reads, read_table = [], dataset.read_table
-    monkeypatch.setattr(dataset, "read_table", lambda *args: reads.append(1) or read_table(*args))
     common = {"network.agents": 3}
     result = dm.sweep(game, {"algorithm": ["dol", "dgda", "dm-hsgd"]}, trials=2, changes=common)
     assert len(reads) == 2
@@ -64,12 +70,8 @@ def test_cells_share_a_loaded_table_and_stay_exact(game, kind, monkeypatch):
         assert_is_the_run(pd.DataFrame(result.histories), row, single)
 
 
-def test_the_order_of_axes_does_not_change_how_often_a_table_is_read(game, monkeypatch):
-    features = np.random.default_rng(0).standard_normal((60, 3))
-    np.savez("rows.npz", X=features, y=features[:, 0] > 0.2)
+def test_the_order_of_axes_does_not_change_how_often_a_table_is_read(game, reads):
     game.write_text('steps = 5\n[problem]\nkind = "auc"\ndata = "rows.npz"\n')
-    reads, read_table = [], dataset.read_table
-    monkeypatch.setattr(dataset, "read_table", lambda *args: reads.append(1) or read_table(*args))
     dm.sweep(game, {"algorithm.mu_x": [0.01, 0.02, 0.03], "network.agents": [2, 3]})
     assert len(reads) == 4  # for each number of agents, a dry run and the trials
 
