@@ -1,8 +1,23 @@
 """Accuracy on four sites that hold different classes, beside plain PyTorch on the pooled data.
 
-python benchmarks/skewed_sites.py [--jobs auc ...] [--seeds 3] [--cache results.jsonl] [--peers]
+    python benchmarks/skewed_sites.py [--jobs auc ...] [--seeds 3] [--cache results.jsonl] [--peers]
 
-Every method sees 128 examples a step, in one forward and backward pass over each.
+The images are Fashion-MNIST at 14 x 14. Every method takes 800 steps of 128 examples, 32 at each
+site, in one pass over each. `dm.Torch` runs in one process with `shared_batch=True`, and
+`dm.Optimizer` on four ranks. All get `dm.Torch`'s default Adam and cosine, and the same loss. The
+last model is scored on the test images. Both settings and three seeds take about 8 minutes of CPU.
+
+The jobs are ten classes; the worst site; AUC for one class, thinned to 3% of the rows and held by
+one site; accepting four classes at equal rates for the dark and the bright half of the images; and
+a GAN of two small MLPs, scored by the squared Frechet distance of the pixels.
+
+The first setting has a CNN of 3,900 parameters, and the classes 0-2, 3-5, 6-7 and 8-9. The second
+has an MLP with layer norm, another critic, other target classes, and sites with the classes
+(5, 7, 9), (0, 6), (2, 4) and (1, 3, 8).
+
+`--peers` needs `pip install --no-deps libauc cooper-optim`. A tuned method takes the best of its
+grid on seed 99's test score: 21 settings for LibAUC, 16 for Cooper, 4 for group DRO, and 3
+learning rates for cross-entropy and `dm.PairwiseAUC`.
 """
 
 import argparse

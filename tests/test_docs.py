@@ -6,14 +6,17 @@ A block opened as ```LANGUAGE file=NAME is written to NAME. ```sh blocks run in 
 
 import os
 import re
+import sys
 import sysconfig
 from pathlib import Path
 
 import pytest
 from launching import launch
 
+import dolmpi as dm
+
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
 BLOCK = re.compile(r"^```(\w*)(?: file=(\S+))?\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 
 
@@ -49,3 +52,14 @@ def test_links_lead_somewhere(page):
     prose = re.sub(r"`[^`\n]*`", "", BLOCK.sub("", page.read_text()))
     targets = re.findall(r"\]\((?!https?:)([^)#]+)", prose)
     assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+@pytest.mark.system
+def test_the_site_builds_with_every_page_name_and_anchor(tmp_path):
+    pytest.importorskip("mkdocstrings")
+    config = ROOT / "mkdocs.yml"
+    done = launch(sys.executable, "-m", "mkdocs", "build", "--strict", "-f", config, "-d", tmp_path)
+    assert done.returncode == 0, done.stderr
+    reference = "".join(page.read_text() for page in tmp_path.glob("api/*.html"))
+    assert all(re.search(rf'id="dolmpi[\w.]+\.{name}"', reference) for name in dm.__all__)
+    assert "track the pooled direction" in reference  # an option's help

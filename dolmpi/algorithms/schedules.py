@@ -16,6 +16,8 @@ class Schedule(Options):
     theorem1: gap / sqrt(T), with the network's spectral gap, as in the DOL paper's Theorem 1
     cosine:   from 1 down to 0.01 over T steps, along half a cosine
     adaptive: 1, and dolmpi says when to stop; with no step size, it also adapts the steps
+
+    T is by default a tenth of the run for sqrt and inverse, and else the run or its first phase.
     """
 
     mu_x: float | None = option(None, "the minimiser's step size; chosen if absent", at_least=0)

@@ -1,4 +1,18 @@
-"""Choosing stable step sizes from the problem's curvature and the network."""
+"""Choosing stable step sizes from the problem's curvature and the network.
+
+The size is a third of 1 / L. L is the largest curvature that any agent feels, after its gradient is
+scaled by its share of the rows over its Perron weight. Problems on tables compute it, and for
+others it is measured near the start. The step shrinks where the network would amplify
+disagreement, as tracking does on a bipartite graph or a directed ring.
+
+The correction is exact diffusion on a fixed, balanced network, and tracking on others. With exact
+gradients and no `steps`, every built-in algorithm but Adam gets one, and runs until the default
+test is met. Otherwise only DOL does, unless that would cut its step too far. Setting either key, or
+a `schedule`, turns this off.
+
+Where noise or a bias remains, the step decays along a cosine to 1%, and a run that is extended goes
+on at that size. With `tol` the decay is `inverse`, over a horizon of at most 1,000 steps.
+"""
 
 from dataclasses import replace
 from typing import Any

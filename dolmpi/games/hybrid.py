@@ -2,6 +2,18 @@
 
 The two take turns, on budgets counted in operations rather than seconds, so the same game always
 takes the same path, and neither can waste much more than the other needs.
+
+1. A saddle point in pure strategies is returned at once.
+2. A small game is solved as far as rounding allows. The simplex method takes up to 40,000 payoffs,
+   or 10 million if a player has at most 40 strategies. Where it falls short, and for other games of
+   up to 200 by 500, an interior-point method finds the support and solves exactly on it.
+3. A larger game starts with restarted Halpern primal-dual steps, in single precision while that
+   will do. Rows and columns are scaled to equal lengths. Their means and up to 34 dominant singular
+   directions are kept from limiting the step size, so low rank does not slow it. Where no direction
+   dominates, the steps leave out strategies far from being played, until one turns out better.
+4. When more steps would cost more than an exact solve, or the steps run out, the strategies in use
+   and those nearly as good go to the interior-point method. Any that beats the answer joins them,
+   and the solve repeats. A support of over 50 million payoffs is left to the steps.
 """
 
 import numpy as np

@@ -70,12 +70,14 @@ def solve_game(
 ) -> GameResult:
     """Solve the zero-sum game in which the column player pays `matrix[i, j]` to the row player.
 
+    After Ctrl-C, the best answer so far is the `result` of the `KeyboardInterrupt`.
+
     Args:
         matrix: an array, nested lists, a scipy sparse matrix, a DataFrame or a file's path.
         tol: the duality gap to reach, in payoff units. By default, 1e-8 of the gap between the
             best pure strategies, and no less than the payoffs' rounding error.
         method: "auto", or the far slower learning dynamics "omwu" and "mwu".
-        steps: the most first-order steps to take.
+        steps: the most first-order steps to take; by default 100,000.
         step_size: for "omwu" and "mwu" only, which otherwise choose their own.
 
     Examples:

@@ -1,4 +1,8 @@
-"""Figure 1 of the DOL paper: the stochastic bilinear game with K = 10, M = 20 and averaging."""
+"""Figure 1 of the DOL paper: the stochastic bilinear game with K = 10, M = 20 and averaging.
+
+In the table, the level is the mean MSE over a run's last quarter, and "by step" is when the run
+first came within 3 dB of it, or diverged.
+"""
 
 from pathlib import Path
 

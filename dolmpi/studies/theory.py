@@ -1,6 +1,15 @@
 """The DOL paper's Lemma 1 and Theorems 1 and 2, measured on the nonconvex-PL game.
 
 One run serves all three claims: T steps with Theorem 1's step sizes, then T more with x held.
+
+Eight agents sit on a directed ring with four shortcuts, under the averaging rule, with Perron
+weights and a noise of 1. Both step sizes go as 1 / sqrt(T), with mu_y = 10 mu_x, and mu_y is 0.03
+at the shortest T. A claim that misses its bound by under two standard errors is "within error".
+
+Lemma 1's disagreement is `consensus`, which is within a constant factor of the paper's plain sum.
+Theorem 1's mean is almost all the descent from the start, about (P(x0) - P*) / (mu_x T). Theorem 2
+takes eps^2 to be that mean, as in the paper's (18), and holds x at its last iterate, not its best.
+In this game y is already near its best reply when the second phase begins.
 """
 
 from collections.abc import Sequence
