@@ -49,7 +49,8 @@ def _functions_first(path: str) -> tuple[bool, str]:
 def _entry(path: str) -> str:
     package, *_, name = path.split(".")[1:]
     members = MEMBERS.get(name, False if package in DESCRIPTIONS or name == "Torch" else None)
-    return f"::: {path}" + ("" if members is None else f"\n    options: {{members: {members}}}")
+    options = {} if members is None else {"members": members, "inherited_members": False}
+    return f"::: {path}\n    options: {options}"
 
 
 def on_config(config):
