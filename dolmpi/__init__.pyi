@@ -16,6 +16,7 @@ from .errors import InputError as InputError
 from .errors import InputWarning as InputWarning
 from .games.solver import GameResult as GameResult
 from .games.solver import solve_game as solve_game
+from .network.compression import Codec as Codec
 from .network.network import Network as Network
 from .options import option as option
 from .problems.adversarial import Adversarial as Adversarial

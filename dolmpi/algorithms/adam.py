@@ -45,7 +45,8 @@ class OptimisticAdam(Algorithm):
         s.keep(old_mean, s.copy(mean))
         gradient = field.scaled(1, -1)  # as the problem wrote it, so no copy is made
         fresh = s.compute(_square, gradient, entrywise=True, on_tensors=_square_tensors)
-        square = s.keep(old_square, s.combine(self.beta2 * old_square + (1 - self.beta2) * fresh))
+        square = s.combine(own := self.beta2 * old_square + (1 - self.beta2) * fresh)
+        square = s.keep(old_square, s.maximum(square, own / 2) if s.uses_channels else square)
         constants = self.beta1, self.beta2, self.epsilon
         direction = s.compute(
             _normalise,

@@ -18,12 +18,14 @@ from dolmpi.engine.jit import compiled
 from dolmpi.engine.jit.calls import Call, Op
 from dolmpi.engine.layout import aligned_zeros
 from dolmpi.engine.machine import INDEX, STEP, Transfer
-from dolmpi.engine.operations import Route
+from dolmpi.engine.operations import Collect, Post, Route
 from dolmpi.engine.sums import rows_of
+from dolmpi.engine.tape import Exchanging
 from dolmpi.network import Network
 
 if TYPE_CHECKING:  # these import MPI, which one process does without
     from dolmpi.comm.collective import Collective
+    from dolmpi.comm.courier import Courier
     from dolmpi.comm.window import Window
 
 COSTS = ("gradient_calls", "rounds", "bytes")
@@ -55,6 +57,8 @@ class Communicator:
         self._options = options = network.options
         self.rounds, self.may_sleep = options.gossip_rounds, options.sleep > 0
         self.is_complete = network.is_complete
+        late = options.delay or 0, options.damping or 1.0, int(bool(options.merge))
+        self.exchanging = Exchanging(options.local_steps, network.uses_channels, *late)
         self.costs = np.zeros(len(COSTS))  # this rank's part of the network's totals
         self.waited = np.zeros(2)  # for other ranks: the seconds so far, and whether it is now
         self._now = np.zeros(2, np.int64)
@@ -73,6 +77,8 @@ class Communicator:
         like = like[:, : row_bytes // like.itemsize] if is_compiled else like
         self._window: Window | None = None
         self._collective: Collective | None = None
+        self._courier: Courier | None = None
+        self._post: Any = None
         if world.size > 1:
             self._connect(like, tiles, cleanup)
         self._own_message = _zeros(like, device)  # which no other rank reads
@@ -88,6 +94,8 @@ class Communicator:
         """Take back what `state` gave, on any number of ranks."""
         world, waited = self._world, state["seconds_waiting"]
         self.costs[:] = 0 if world.rank else state["costs"]
+        if self._courier:
+            self._courier.restored()
         self.waited[0] = waited[world.rank] if len(waited) == world.size else np.mean(waited)
 
     def plans(self) -> Iterator[None]:
@@ -97,9 +105,7 @@ class Communicator:
             yield
 
     def transfer(self, route: Route, width: int, is_first: bool, is_nested: bool) -> Transfer:
-        if route.weighting not in self._weighed:
-            self._weighed[route.weighting] = weighed(self._network, route.weighting, self._hosted)
-        (links, refunds), now, window = self._weighed[route.weighting], self._now, self._window
+        (links, refunds), now, window = self._links_by(route.weighting), self._now, self._window
         message, message_bytes = self._own_message, width * self._own_message.itemsize
         timing = self._faults.clock, self._options.local_steps, self.rounds, route.round
         charges = is_first and not self._hosted.start, message_bytes, self.costs
@@ -122,6 +128,16 @@ class Communicator:
             return [*waits, self._reading(links, slots, out, mixes)]
 
         return Transfer(message[:, :width], start, finish)
+
+    def on_channel(self, operation: Post | Collect, array: np.ndarray) -> Op:
+        from dolmpi.comm.courier import Courier
+
+        details = self._post, self._links_by, self._faults, self._now, self._bill
+        self._courier = self._courier or Courier(self._world, self._network, *details)
+        return self._courier.bind(operation, array)
+
+    def channel_state(self) -> dict[str, np.ndarray]:
+        return self._courier.state() if self._courier else {}
 
     def heard(self, row: int) -> tuple[np.ndarray, np.ndarray]:
         links, starts = self._links, self._links.starts[self._now[TURN]]
@@ -149,12 +165,33 @@ class Communicator:
         refund = Call(spare_sleepers, *bill, self._faults, self._hosted.start)
         return [Call(_count_gradients, *bill), *([refund] if spares_sleepers else [])]
 
+    def _links_by(self, weighting: str) -> tuple[Links, Links]:
+        if weighting not in self._weighed:
+            self._weighed[weighting] = weighed(self._network, weighting, self._hosted)
+        return self._weighed[weighting]
+
+    def _bill(self, rounds: int = 0, bytes_: int = 0) -> None:
+        """Every rank counts the same rounds, and its own agents' bytes."""
+        self.costs[_ROUNDS] += rounds * (not self._hosted.start)
+        self.costs[_BYTES] += bytes_
+
+    def _close_post(self, error: object, *_: object) -> None:
+        """After an error, other ranks may never send what is due."""
+        if self._courier and not error:
+            self._courier.finish()
+        self._post.close()
+
     def _connect(self, like: np.ndarray, tiles: int, cleanup: ExitStack) -> None:
         from dolmpi.comm.collective import Collective, CompiledCollective
         from dolmpi.comm.mpi import MpiWorld
+        from dolmpi.comm.post import PointToPoint
 
         world, turns, shared = self._world, self._network.turns, (self._now, self.waited)
         assert isinstance(world, MpiWorld)
+        self._post = PointToPoint(world, self.waited)
+        cleanup.push(self._close_post)
+        if self.exchanging.uses_channels:
+            return
         far = traffic(turns, self._hosts, world.rank, np.arange(world.size) != world.rank)
         if self._is_compiled:
             from dolmpi.comm.window import open_window

@@ -69,6 +69,12 @@ def spare_sleepers(
 
 
 @compiled
+def find_sleepers(faults: Faults, first_agent: int, asleep: np.ndarray) -> None:
+    for row in range(len(asleep)):
+        asleep[row] = is_asleep(faults, first_agent + row)
+
+
+@compiled
 def hold_sleepers(new: np.ndarray, old: np.ndarray, faults: Faults, first_agent: int) -> None:
     for row in range(len(new)):
         if is_asleep(faults, first_agent + row):

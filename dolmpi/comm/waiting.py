@@ -5,10 +5,10 @@ import time
 from mpi4py import MPI
 
 
-def wait_sleeping(request: MPI.Request) -> None:
+def wait_sleeping(request: MPI.Request, status: MPI.Status | None = None) -> None:
     """MPI's own wait spins. This leaves the cores to a rank that is reading or compiling."""
     polls = 0
-    while not request.Test():
+    while not request.Test(status):
         polls += 1
         if polls > 100:
             time.sleep(min(polls * 2e-6, 0.01))

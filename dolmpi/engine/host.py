@@ -43,6 +43,8 @@ def bind(
             if not all(array.flags.c_contiguous for array in arrays):  # a tile goes row by row
                 parts = ([row[None] for row in rows] for rows in zip(*arrays, strict=True))
             return [Call(operation.kernel, *part, clock, *operation.constants) for part in parts]
+        case ops.Post() | ops.Collect():
+            return [machine.combiner.on_channel(operation, *arrays)]
         case ops.Apply():
             return [partial(_apply, operation.function, *arrays)]
         case ops.Aggregate() | ops.Reduce():

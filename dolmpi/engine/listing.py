@@ -38,6 +38,10 @@ def _expression(operation: ops.Operation, names: _Names) -> str:
             return _sum(operation.terms, names) + ", in the first step" * operation.first_step_only
         case ops.Send():
             return f"send {_sum(operation.terms, names)}, to {operation.route.weighting}"
+        case ops.Post():
+            return f"send {inputs} on {operation.channel.name}, to {operation.route.weighting}"
+        case ops.Collect():
+            return f"{operation.result}({operation.channel.name})"
         case ops.Branch():
             return f"{label} {inputs}:"
         case ops.Gradient() if operation.players != "xy":

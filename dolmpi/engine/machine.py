@@ -9,9 +9,9 @@ import numpy as np
 from dolmpi.engine.draws import subkey
 from dolmpi.engine.jit import compiled, inlined
 from dolmpi.engine.jit.calls import Op
-from dolmpi.engine.operations import Route
+from dolmpi.engine.operations import Collect, Post, Route
 from dolmpi.engine.segments import LONGEST_STRETCH, Segments
-from dolmpi.engine.tape import Setting
+from dolmpi.engine.tape import Exchanging, Setting
 
 FRESH, REPEATED, EXACT = range(3)
 
@@ -87,12 +87,18 @@ class Combiner(Protocol):
     rounds: int
     may_sleep: bool
     is_complete: bool
+    exchanging: Exchanging
 
     def plans(self) -> Iterator[None]:
         """Yields before each way of making transfers. They differ only in their speed."""
 
     def transfer(self, route: Route, width: int, is_first: bool, is_nested: bool) -> Transfer:
         """A round `is_first` in its first tile. One that `is_nested` is in a branch or a loop."""
+
+    def on_channel(self, operation: Post | Collect, array: np.ndarray) -> Op: ...
+
+    def channel_state(self) -> dict[str, np.ndarray]:
+        """All that the channels remember: one row a hosted agent."""
 
     def heard(self, row: int) -> tuple[np.ndarray, np.ndarray]:
         """The links by which a hosted agent heard others in the last round, and their weights."""
@@ -129,4 +135,4 @@ class Machine:
     def setting(self) -> Setting:
         problem, combiner = self.problem, self.combiner
         facts = problem.noisy, problem.affine, problem.joint, combiner.rounds, combiner.may_sleep
-        return Setting(problem.segments, *facts, combiner.is_complete)
+        return Setting(problem.segments, *facts, combiner.is_complete, combiner.exchanging)

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, Literal, NamedTuple
 
-from dolmpi.engine.segments import Segments
+from dolmpi.engine.segments import Segments, span
 from dolmpi.engine.signal import Signal, Terms
 
 
@@ -72,6 +72,39 @@ class Send(Operation):
 @dataclass(frozen=True, eq=False)
 class Receive(Operation):
     """Wait for the last `Send`, and mix the messages; or keep each, if the output is by link."""
+
+
+@dataclass(eq=False)
+class ChannelPlan:
+    """An exchange whose listeners keep copies of its messages."""
+
+    name: str
+    segments: Segments  # that it carries
+    delay: int  # in steps
+    feedback: bool  # it carries sums of increments, and a copy is of the last message alone
+    compression: Any  # in place of the network's
+    awaits_next: bool = False  # it leaves together with a later message of the step
+
+    @property
+    def columns(self) -> range:
+        return span(self.segments)
+
+
+@dataclass(frozen=True, eq=False)
+class Post(Operation):
+    """Start sending the input on a channel."""
+
+    channel: ChannelPlan
+    route: Route
+
+
+@dataclass(frozen=True, eq=False)
+class Collect(Operation):
+    """Wait for the channel's messages that are due, and read the copies."""
+
+    channel: ChannelPlan
+    route: Route
+    result: Literal["pull", "mixed", "by link"]
 
 
 @dataclass(frozen=True, eq=False)

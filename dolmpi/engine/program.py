@@ -67,7 +67,13 @@ class Program:
     def state(self) -> dict[str, np.ndarray]:
         """All that the next step reads, by name: one row a hosted agent. What is written into
         these arrays before that step counts."""
-        return {name: self._memory(name) for name in self.recording.memories}
+        memories = {name: self._memory(name) for name in self.recording.memories}
+        return memories | self._machine.combiner.channel_state()
+
+    @property
+    def names(self) -> list[str]:
+        """Of the parts of the state."""
+        return [*self.recording.memories, *self._machine.combiner.channel_state()]
 
     def points(self) -> np.ndarray:
         """The hosted agents' points as the algorithm reports them, until the next step."""
@@ -80,6 +86,8 @@ class Program:
 
     def buffer(self, name: str) -> Any:
         """The buffer that now holds a memory: an array, or a tensor on the problem's device."""
+        if name not in self.recording.memories:
+            return self._machine.combiner.channel_state()[name]
         self._executor.flush()
         return self.recording.memories[name].at(self.steps)
 

@@ -27,6 +27,9 @@ class Recording(NamedTuple):
 
 def record(rule: Rule, setting: Setting) -> Recording:
     """`rule(s, z)` gives the next iterate. Refuses a step that could not be right."""
+    if setting.exchanging.merged:
+        rule(trial := Step(Tape(setting)), trial.memory("z"))
+        setting = setting._replace(exchanging=setting.exchanging._replace(merged=trial.exchanges))
     step = Step(tape := Tape(setting))
     iterate = step.memory("z")
     try:
@@ -58,4 +61,5 @@ def record(rule: Rule, setting: Setting) -> Recording:
 
 def _repeats_exchanges(operations: list[ops.Operation]) -> bool:
     loops = (each for each in ops.flattened(operations) if isinstance(each, ops.Repeat))
-    return any(isinstance(each, ops.Send) for loop in loops for each in ops.flattened(loop.body))
+    repeated = (each for loop in loops for each in ops.flattened(loop.body))
+    return any(isinstance(each, ops.Send | ops.Post) for each in repeated)

@@ -50,6 +50,7 @@ class Segment(NamedTuple):
     prox: Proximal | None = None
     private: bool = False  # each agent has its own, and never sends it
     step: float = 1.0  # a factor on the player's step size
+    tensors: tuple[tuple[int, ...], ...] = ()  # the shapes of those that lie in it, if it has many
 
     @property
     def in_log_space(self) -> bool:

@@ -6,6 +6,7 @@ from typing import Any, Literal
 import numpy as np
 
 from dolmpi.engine import operations as ops
+from dolmpi.engine.channels import Channel, Channels
 from dolmpi.engine.control import Control
 from dolmpi.engine.draws import DISTRIBUTIONS
 from dolmpi.engine.jit import compiled
@@ -19,7 +20,7 @@ from dolmpi.errors import InputError, unknown
 _FIRST_DRAW = 2**30  # the streams before it are the samples'
 
 
-class Step(Memories, Control):
+class Step(Memories, Control, Channels):
     """Records one step. An algorithm's `step` runs once, and what it recorded runs every step.
 
     Attributes:
@@ -141,6 +142,25 @@ class Step(Memories, Control):
         """
         return self._gossip(vector, "push")
 
+    def channel(
+        self,
+        like: Vector,
+        delay: int | None = None,
+        feedback: bool = False,
+        compression: Any = None,
+    ) -> Channel:
+        """An exchange whose halves you place yourself: `send`, and `pull` or `mixed`.
+
+        Args:
+            like: a vector with the parts that it will carry.
+            delay: steps until a message is read, up to `local_steps`; by default the network's.
+            feedback: it adds up what it is given in every step, sends that sum, and keeps what
+                the codec lost for the next message. Otherwise listeners' copies follow the vector.
+            compression: in place of the network's.
+        """
+        delay = self.delay if delay is None else delay
+        return self._open(self._shared(like, "a channel"), "combine", delay, feedback, compression)
+
     def aggregate(self, function: Callable[..., np.ndarray], vector: Vector) -> Vector:
         """One round in which each agent gets `function(own, messages, weights)` in place of a mix.
 
@@ -148,7 +168,11 @@ class Step(Memories, Control):
         """
         shared = self._shared(vector, "s.aggregate")
         heard, out = Signal(vector.segments, by_link=True), Signal(vector.segments)
-        self._exchange(shared, ops.Route("combine", 0), heard)
+        if self.uses_channels and shared.terms:
+            (channel := self.channel(shared, delay=0)).send(shared)
+            heard = channel.collect("by link")
+        else:
+            self._exchange(shared, ops.Route("combine", 0), heard)
         details = function, span(shared.present)
         self._tape.add(ops.Aggregate((out,), (vector.evaluated(), heard), *details))
         return self._with_private(self._of(out), shared, vector)
@@ -234,6 +258,8 @@ class Step(Memories, Control):
 
     def _gossip(self, vector: Vector, weighting: Any) -> Vector:
         mixed = shared = self._shared(vector, "an exchange")
+        if self.uses_channels and shared.terms:
+            return self._with_private(self._mix_copies(shared, weighting), shared, vector)
         for round_ in range(self._tape.setting.gossip_rounds if shared.terms else 0):
             out = Signal(vector.segments)
             self._exchange(mixed, ops.Route(weighting, round_), out)

@@ -11,6 +11,16 @@ from dolmpi.engine.signal import Signal, Term, Terms
 SCALAR = unnamed(1)
 
 
+class Exchanging(NamedTuple):
+    """When the network exchanges, and how."""
+
+    local_steps: int = 1
+    uses_channels: bool = False
+    delay: int = 0
+    damping: float = 1.0
+    merged: int = 0  # how many of a step's exchanges make one message; at first 1 stands for all
+
+
 class Setting(NamedTuple):
     """All that a step may know, as it is recorded, of the problem and the network."""
 
@@ -21,6 +31,7 @@ class Setting(NamedTuple):
     gossip_rounds: int = 1
     may_sleep: bool = False
     is_complete: bool = False  # whether every combination gives all agents the centroid
+    exchanging: Exchanging = Exchanging()
 
 
 class Tape:

@@ -12,6 +12,7 @@ import numpy as np
 
 from dolmpi.errors import InputError, unknown
 from dolmpi.network import gap, links, spectrum
+from dolmpi.network.compression import Codec, checked
 from dolmpi.network.families import FAMILIES, Shape
 from dolmpi.network.links import Graph, Weights
 from dolmpi.options import Options, option
@@ -32,6 +33,27 @@ class NetworkOptions(Options):
     gossip_rounds: int = option(1, "rounds in each exchange", at_least=1, at_most=100)
     link_failure: float = option(0.0, "the chance that a link is down", at_least=0, below=1)
     sleep: float = option(0.0, "the chance that an agent sits out a step", at_least=0, below=1)
+    compression: Codec | str | None = option(
+        None, "of messages, such as 8bit, 4bit, top10%, sparse, rank4+4bit, or auto"
+    )
+    delay: int | None = option(
+        None, "steps that a message has to arrive in, up to local_steps", at_least=0
+    )
+    merge: bool | None = option(None, "a step's exchanges travel as one message")
+    damping: float | None = option(
+        None, "the share of an exchange that counts; else by the codec's error", above=0, at_most=1
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        object.__setattr__(self, "compression", checked(self.compression))
+        if (self.delay or 0) > self.local_steps:
+            raise InputError(
+                f"delay is {self.delay}, but a message must arrive before the next leaves; "
+                f"lower it, or raise local_steps from {self.local_steps}"
+            )
+        if (self.delay or self.merge) and self.gossip_rounds > 1:
+            raise InputError("each gossip round needs the last, so they cannot delay or merge")
 
 
 class Network:
@@ -99,19 +121,36 @@ class Network:
     def is_changing(self) -> bool:
         return self.is_random or len(self.turns) > 1 or self.options.local_steps > 1
 
-    @cached_property
+    @property
+    def uses_channels(self) -> bool:
+        """Whether listeners mix copies of the messages, as these are compressed or late."""
+        options = self.options
+        return bool(options.compression or options.delay or options.merge or options.damping)
+
+    @property
     def is_complete(self) -> bool:
-        """Whether each agent always hears every other, and all weigh what they hear alike."""
-        if self.is_changing or len(values := self.turns[0].values) < self.agents**2:
+        """Whether every exchange gives all agents the centroid."""
+        return not (self.is_changing or self.uses_channels) and self.is_all_to_all
+
+    @property
+    def is_all_to_all(self) -> bool:
+        """Whether each agent listens to every other, and all weigh what they hear alike."""
+        if len(self.turns) > 1 or len(values := self.turns[0].values) < self.agents**2:
             return False
         return bool(np.ptp(values.reshape(self.agents, -1), axis=0).max() < 1e-15)
+
+    def changed(self, **options: Any) -> "Network":
+        """The same graph and weights, with other values of the keys that say how it is used."""
+        network = copy.copy(self)
+        network.options = dataclasses.replace(self.options, **options)
+        return network
 
     def centralized(self) -> "Network":
         """The same agents and Perron weights, with every agent hearing every other."""
         links.check_size(self.agents, self.agents**2)
         listeners, speakers = np.divmod(np.arange(self.agents**2), self.agents)
         everyone = copy.copy(self)
-        everyone.options = NetworkOptions()
+        everyone.options = NetworkOptions(compression=self.options.compression)
         everyone.turns = [Weights(self.agents, speakers, listeners, self.perron[speakers])]
         everyone.spectral_gap, everyone.is_balanced = 1.0, True
         return everyone

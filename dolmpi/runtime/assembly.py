@@ -48,6 +48,10 @@ def prepare(spec: Spec, world: World, load: Loader | None = None) -> tuple[Spec,
         identity.refuse_disagreement(world, identity.dimensions(block))
     block.check_algorithm(spec.algorithm)
     network = spec.algorithm.runs_on(network, block.sets)
+    if network.uses_channels:
+        from dolmpi.comm.codecs.damping import calibrated
+
+        network = calibrated(network, block.segments, block.start.dtype, world)
     planned = settings.fixed()
     limits = planned.most_steps, planned.tol, settings.steps is None
     algorithm = step_sizes.complete(spec.algorithm, block, network, *limits)

@@ -1,6 +1,5 @@
 """From a spec and a grid of values to one spec table for each cell."""
 
-import copy
 import dataclasses
 import itertools
 import math
@@ -25,7 +24,8 @@ MOST_CELLS = 10_000
 PARTS = {"problem": Problem, "algorithm": Algorithm, "network": Network}
 
 _MANY = list | tuple | range | np.ndarray | Iterator
-_TIMING_KEYS = ("local_steps", "gossip_rounds", "link_failure", "sleep")
+_TIMING_KEYS: tuple[str, ...] = ("local_steps", "gossip_rounds", "link_failure", "sleep")
+_TIMING_KEYS += ("compression", "delay", "merge", "damping")
 
 
 class Point(NamedTuple):
@@ -195,9 +195,7 @@ def _with(table: Any, dotted: str, value: Any) -> Any:
 def _changed_network(network: Network, key: str, value: Any) -> Network | Table:
     NetworkOptions.check_keys([key], "network", also=["graph"])
     if key in _TIMING_KEYS:
-        changed = copy.copy(network)
-        changed.options = dataclasses.replace(network.options, **{key: value})
-        return changed
+        return network.changed(**{key: value})
     raise InputError(
         f"a Network that is already built can vary only {listed(_TIMING_KEYS)}, not {key}; "
         "give its keys as a dict, or several Networks as the axis 'network'"

@@ -75,6 +75,7 @@ class TorchBlock(Block):
             starts = np.broadcast_to(start, (len(site.hosted), len(start)))
             x0, y0 = np.hsplit(starts, parameters.sizes[:1])
             super().__init__(problem, site, x0, y0, rows)
+            self.segments = parameters.described(self.segments)
             self._evaluation = Evaluation(problem, model, site, self._pooled_buffers)
         # By hosted agent and loss: the running mean, and how many batches it has seen.
         self._losses = np.zeros((len(site.hosted), 1 + bool(problem.maximiser_loss), 2))

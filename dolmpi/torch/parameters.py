@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from dolmpi.engine.segments import Segments
 from dolmpi.errors import InputError
 from dolmpi.wording import listed
 
@@ -45,6 +46,11 @@ class Parameters:
         """The row's own memory, as a tensor for each parameter."""
         parts = (torch.as_tensor(row[first:stop]) for first, stop in self._edges)
         return [part.view(each.shape) for part, each in zip(parts, self.all, strict=True)]
+
+    def described(self, segments: Segments) -> Segments:
+        """x's and y's, with the shapes of their tensors."""
+        shapes = (tuple(tuple(each.shape) for each in side) for side in self.sides)
+        return tuple(each._replace(tensors=own) for each, own in zip(segments, shapes, strict=True))
 
     def read(self) -> np.ndarray:
         """The parameters' present values, as a row."""

@@ -1,8 +1,6 @@
 """Exchanges of as many rounds as the network needs, which a controller sets as the run goes."""
 
-import copy
 import math
-from dataclasses import replace
 
 import numpy as np
 
@@ -80,9 +78,8 @@ def _plan(network: Network, contraction: float) -> tuple[int, float]:
 
 def without_local_steps(network: Network) -> Network:
     """Steps between exchanges let unlike agents drift, which undoes what optimism gains."""
-    waiting = copy.copy(network)
-    waiting.options = replace(network.options, local_steps=1)
-    return waiting
+    damping = network.options.damping if network.options.compression else None
+    return network.changed(local_steps=1, delay=None, merge=None, damping=damping)
 
 
 def needs_ratio(network: Network) -> bool:

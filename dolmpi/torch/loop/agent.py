@@ -119,7 +119,7 @@ class Agent:
         """Not collective. All that the next step reads, but for the parameters."""
         if self._saved or not (program := self._program):
             return self._saved
-        names = sorted(program.recording.memories.keys() - {"z"})
+        names = sorted(set(program.names) - {"z"})
         return {
             "agent": self._world.rank,
             "weights": self._block.weights.tolist(),
@@ -174,7 +174,7 @@ class Agent:
     def _restore(self, program: Program, saved: dict[str, Any]) -> None:
         """The agents' corrections cancel only as a whole set. From any other, such as rank 0's on
         every rank, they would bias the answer for good, so then they start afresh."""
-        fresh = {name: program.buffer(name).shape for name in program.recording.memories}
+        fresh = {name: program.buffer(name).shape for name in program.names}
         memories = saved.get("memories", {})
         is_own = (
             saved.get("agent") == self._world.rank

@@ -51,6 +51,7 @@ class LoopBlock(Block):
         zeros = np.broadcast_to(np.zeros(1, parameters.dtype), (1, parameters.width))
         x0, y0 = np.hsplit(zeros, parameters.sizes[:1])
         super().__init__(loop, site, x0, y0, loop.rows)
+        self.segments = parameters.described(self.segments)
         self.start, self.private, self.device = zeros, zeros[:, :0], parameters.device
         self.gathered = Gradients(parameters.all)
         if site.world.size > 1:

@@ -1,0 +1,1 @@
+"""Codecs: rows of numbers to short messages, and back."""

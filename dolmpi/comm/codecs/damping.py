@@ -1,0 +1,66 @@
+"""How much of an exchange can count, when copies are only near their messages or arrive late."""
+
+import math
+from functools import lru_cache
+
+import numpy as np
+
+from dolmpi.comm.codecs.coder import Coder, Shape, shapes_of
+from dolmpi.comm.world import World
+from dolmpi.engine.segments import Segments
+from dolmpi.errors import InputError
+from dolmpi.network import Network
+from dolmpi.network.compression import Codec
+
+FINE = 0.15  # a codec's error, below which one message is nearly enough
+_SAMPLE, _LONGEST = 4096, 65536  # numbers
+
+
+def calibrated(network: Network, segments: Segments, dtype: np.dtype, world: World) -> Network:
+    """Collective: the network with its `damping` filled in."""
+    damping = None
+    if world.rank == 0:
+        shapes = shapes_of([each for each in segments if not each.private])
+        compression = network.options.compression
+        error = max((error_of(compression, shape, dtype) for shape in shapes), default=0.0)
+        if not error < 1 - 1e-5:
+            raise InputError(
+                f"the codec's error is {error:.3g} times the size of its input, so copies would "
+                "never catch up; it must be below 1, so keep more, or scale down what is decoded"
+            )
+        damping = network.options.damping or _damping(network, error)
+    return network.changed(damping=world.broadcast(damping))
+
+
+def error_of(compression: str | Codec | None, shape: Shape, dtype: np.dtype) -> float:
+    """On normal random numbers, as a share of their norm."""
+    measure = _error if isinstance(compression, Codec) else _known_error
+    return measure(compression, (min(shape[0], _LONGEST),) if len(shape) == 1 else shape, dtype)
+
+
+def _error(compression: str | Codec | None, shape: Shape, dtype: np.dtype) -> float:
+    coder = Coder(compression, [shape], dtype)
+    count = min(1 + _SAMPLE // coder.width, 64)
+    rows = np.random.default_rng(0).standard_normal((count, coder.width), dtype)
+    messages, _ = coder.encode(rows, np.zeros((count, coder.remembers), dtype))
+    coder.add(messages, errors := -rows, np.arange(count))
+    return math.sqrt(np.square(errors, dtype=float).sum() / np.square(rows, dtype=float).sum())
+
+
+_known_error = lru_cache(1024)(_error)
+
+
+def _damping(network: Network, error: float) -> float:
+    """A mode of W whose eigenvalue w is far from 1 swings, so it makes messages large and their
+    errors too. They return to it with a gain of error^2 |1 - w|^4 / (1 - |w|^2), which the
+    smallest diagonal entry bounds, and so does the spectral gap."""
+    options = network.options
+    own = min(turn.values[turn.speakers == turn.listeners].min() for turn in network.turns)
+    radius = 1 - network.spectral_gap if len(network.turns) == 1 else 1.0
+    swing = min(2 * (1 - own), 1 + radius)  # the most that |1 - w| can be
+    is_calm = error**2 * swing**4 <= max(4 * own * (1 - own), 1 - radius**2) / 2
+    damping = 1.0 if error < FINE and is_calm else 1 - error
+    if (options.delay or options.merge or 0) == options.local_steps:
+        # The next message then holds this one's pull, and that must die out by itself.
+        damping *= 0.9 / max(swing, 0.9)
+    return float(f"{damping:.2g}")

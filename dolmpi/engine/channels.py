@@ -1,0 +1,122 @@
+"""The part of `Step` whose messages are compressed, or waited for in a later step."""
+
+from typing import Any, Literal
+
+import numpy as np
+
+from dolmpi.engine import operations as ops
+from dolmpi.engine.jit import compiled
+from dolmpi.engine.segments import span
+from dolmpi.engine.signal import Signal
+from dolmpi.engine.tape import SCALAR, Tape
+from dolmpi.engine.vector import Vector
+from dolmpi.errors import InputError
+
+_FEWEST_CODED = 3  # numbers; a scalar goes as it is
+
+
+class Channel:
+    """One exchange in two halves, as `Step.channel` gives it. With h for what listeners have of
+    each agent's message, and W = A.T, the second half gives W h or W h - h."""
+
+    def __init__(self, tape: Tape, like: Vector, plan: ops.ChannelPlan, weighting: Any) -> None:
+        self._tape, self._plan, self._route = tape, plan, ops.Route(weighting, 0)
+        self._segments, self._names = like.segments, like.players
+        self._has_sent = False
+
+    def send(self, vector: Vector, round_: int = 0) -> None:
+        """Start sending, in the steps in which the network exchanges. It does not wait."""
+        tape, plan = self._tape, self._plan
+        if vector.segments != self._segments:
+            raise InputError("a channel sends vectors like the one that it was made for")
+        if plan.delay and (tape.enclosing or self._has_sent):
+            raise InputError("a channel with a delay sends once, outside s.when and s.repeat")
+        if not tape.enclosing:
+            for earlier in tape.operations:
+                if isinstance(earlier, ops.Post) and earlier.channel.delay:
+                    earlier.channel.awaits_next = True
+        self._route, self._has_sent = self._route._replace(round=round_), True
+        tape.add(ops.Post((), (vector.evaluated(),), plan, self._route))
+
+    def pull(self) -> Vector:
+        """W h - h in the step in which messages arrive, and zero in the others."""
+        return Vector.of(self._tape, self.collect("pull")).only(self._names)
+
+    def mixed(self) -> Vector:
+        """W h, likewise. On a complete graph all agents get the same bits."""
+        return Vector.of(self._tape, self.collect("mixed")).only(self._names)
+
+    def collect(self, result: Literal["pull", "mixed", "by link"]) -> Signal:
+        if self._has_sent == bool(self._plan.delay):
+            raise InputError("a channel with a delay is read before it sends, and any other after")
+        out = Signal(self._segments, by_link=result == "by link")
+        self._tape.add(ops.Collect((out,), (), self._plan, self._route, result))
+        return out
+
+
+class Channels:
+    _tape: Tape
+    _channels = exchanges = 0  # so far; of the second, those that every step makes
+
+    @property
+    def local_steps(self) -> int:
+        """The network exchanges on every so-manyth step."""
+        return self._tape.setting.exchanging.local_steps
+
+    @property
+    def delay(self) -> int:
+        """The steps from a message's leaving to its use."""
+        return self._tape.setting.exchanging.delay
+
+    @property
+    def damping(self) -> float:
+        """The share of an exchange's pull that counts."""
+        return self._tape.setting.exchanging.damping
+
+    @property
+    def uses_channels(self) -> bool:
+        """Whether `combine` is compressed or late, and so may leave the range of its inputs."""
+        return self._tape.setting.exchanging.uses_channels
+
+    def is_due(self, lag: int = 0) -> Vector:
+        """A common scalar: 1 in the steps that come `lag` after an exchange, and else 0."""
+        constants = self.local_steps, int(lag)
+        return Vector.of(self._tape, self._tape.computed(ops.Compute, SCALAR, (), _due, constants))
+
+    def _open(
+        self, like: Vector, weighting: str, delay: int, feedback: bool = False, codec: Any = None
+    ) -> Channel:
+        if not like.present or not 0 <= delay <= self.local_steps:
+            raise InputError("a channel needs a shared variable, and a delay up to local_steps")
+        self._channels += 1
+        columns = span(like.present)
+        segments = tuple(each for each in like.segments if each.columns.start in columns)
+        codec = codec or ("none" if len(columns) < _FEWEST_CODED else None)
+        plan = ops.ChannelPlan(f"channel {self._channels}", segments, delay, feedback, codec)
+        return Channel(self._tape, like, plan, weighting)
+
+    def _mix_copies(self, vector: Vector, weighting: str) -> Vector:
+        """u + damping (W h - h), which keeps the centroid whatever the copies are. A late pull is
+        added before u is sent, so that the next does not pull for it again."""
+        tape, how, delay = self._tape, self._tape.setting.exchanging, 0
+        if not tape.enclosing:
+            self.exchanges += 1
+            delay = how.delay or int(self.exchanges < how.merged)
+        channel = self._open(vector, weighting, delay)
+
+        def pulled(own: Vector) -> Vector:
+            total = (own + how.damping * channel.pull()).terms
+            return Vector.of(tape, tape.evaluate(total, Signal(own.segments)))
+
+        if delay:
+            channel.send(vector := pulled(vector))
+        for round_ in range(0 if delay else tape.setting.gossip_rounds):
+            channel.send(vector := Vector.of(tape, vector.evaluated()), round_)
+            vector = pulled(vector)
+        return vector
+
+
+@compiled
+def _due(out: np.ndarray, clock: np.ndarray, local_steps: int, lag: int) -> None:
+    for row in range(len(out)):
+        out[row, 0] = clock[0] >= lag and (clock[0] - lag + 1) % local_steps == 0
