@@ -32,6 +32,7 @@ from .problems.policy_evaluation import PolicyEvaluation as PolicyEvaluation
 from .problems.robust_logistic import RobustLogistic as RobustLogistic
 from .problems.variables import Variable as Variable
 from .report.page import write_report as write_report
+from .runtime.model import Model as Model
 from .runtime.predict import predict as predict
 from .runtime.result import Progress as Progress
 from .runtime.result import Result as Result

@@ -9,7 +9,10 @@ import dolmpi
 from dolmpi.network.network import NetworkOptions
 
 # Users get these from dolmpi, and never construct them.
-_RECEIVED = {"GameResult", "Progress", "Result", "Run", "Status", "Step", "SweepResult", "Vector"}
+_RECEIVED = {
+    *("GameResult", "Model", "Progress", "Result", "Run", "Status", "Step", "SweepResult"),
+    "Vector",
+}
 
 
 def is_called(thing: Any) -> bool:

@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 
 from dolmpi.cli.arguments import add_json, add_ranks, add_spec
-from dolmpi.cli.printing import aligned
 from dolmpi.engine.machine import FRESH
 from dolmpi.errors import InputError
 from dolmpi.problems.base import Block
@@ -20,7 +19,7 @@ from dolmpi.spec.kinds import kind_of
 from dolmpi.spec.spec import Spec
 from dolmpi.spec.stored import load_spec
 from dolmpi.supervision.joining import join
-from dolmpi.wording import printable
+from dolmpi.wording import aligned, printable
 
 MOST_LISTED, FIRST_LISTED = 20, 5  # agents: all up to the one, and beyond it the first few
 

@@ -23,6 +23,7 @@ COMMANDS = {
     "init": "write a commented spec file",
     "check": "say what a spec would read and do, without training",
     "predict": "score new rows with a run's model",
+    "export": "write a run's model as a file that needs no dolmpi",
     "sweep": "run a spec over a grid of values, with several trials of each",
     "report": "write a page of figures for a run or a sweep",
     "submit": "send a spec to SLURM as a batch job",

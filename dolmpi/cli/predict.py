@@ -5,16 +5,15 @@ import csv
 import json
 import os
 import sys
+from dataclasses import replace
 from pathlib import Path
 from typing import TextIO
 
 import numpy as np
 
 from dolmpi.errors import InputError
-from dolmpi.runtime.predict import predict_as_spelled
+from dolmpi.runtime.model import Columns, Model
 from dolmpi.store.csvs import csv_text
-
-Columns = dict[str, np.ndarray]
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -27,7 +26,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    columns = predict_as_spelled(args.run, args.file)
+    model = Model.load(args.run)
+    columns = replace(model, classes=np.array(model.encoding.classes)).predict(args.file)
     if args.out:
         _save(columns, args.out, args.file, args.overwrite)
     try:

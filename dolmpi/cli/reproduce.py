@@ -7,9 +7,8 @@ import sys
 from pathlib import Path
 
 from dolmpi.cli.arguments import add_json, add_ranks
-from dolmpi.cli.printing import aligned
 from dolmpi.supervision.joining import join
-from dolmpi.wording import counted
+from dolmpi.wording import aligned, counted
 
 STUDIES = {
     "figure1": "the DOL paper's Figure 1, on ten agents",

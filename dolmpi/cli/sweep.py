@@ -9,14 +9,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from dolmpi.cli.arguments import add_json, add_ranks, add_restarts, add_spec
-from dolmpi.cli.printing import aligned
 from dolmpi.comm.world import World
 from dolmpi.errors import InputError
 from dolmpi.supervision.failure import EXIT_CODES
 from dolmpi.supervision.joining import join
 from dolmpi.supervision.launcher import resume_command
 from dolmpi.supervision.notifications import notify
-from dolmpi.wording import encodable
+from dolmpi.wording import aligned, encodable
 
 if TYPE_CHECKING:
     from dolmpi.sweeps.result import SweepResult

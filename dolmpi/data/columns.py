@@ -15,7 +15,8 @@ from dolmpi.data.rows import Rows
 from dolmpi.data.scaling import standardise
 from dolmpi.errors import InputError
 from dolmpi.readers.cells import Census, Column
-from dolmpi.readers.table import Table, in_threads, name_key
+from dolmpi.readers.spellings import name_key
+from dolmpi.readers.table import Table, distinct_names, in_threads
 from dolmpi.wording import counted, listed
 
 _ID_NAME = re.compile(r"(?i:^(.*[ _.-])?id$|^(index|idx|row|no\.?|#|unnamed: \d+)$)|[a-z]I[dD]$")
@@ -50,7 +51,7 @@ class ColumnFeatures:
     @property
     def names(self) -> list[str]:
         flags = [f"{c.name}={value}" for c in self.categorical for value in c.spellings]
-        return [column.name for column in self.numeric] + flags
+        return distinct_names([column.name for column in self.numeric] + flags)
 
     @property
     def width(self) -> int:
@@ -63,6 +64,12 @@ class ColumnFeatures:
     @property
     def sparse(self) -> bool:
         return self.width > 3 * len(self.sources)
+
+    def scaling(self) -> tuple[np.ndarray, np.ndarray]:
+        """Each feature's centre and scale."""
+        flags = [(0.0, 1.0)] * (self.width - len(self.numeric))
+        centre, scale = np.array([(c.centre, c.scale) for c in self.numeric] + flags).T.copy()
+        return centre, scale
 
     def encode(self, table: Table, places: np.ndarray) -> Rows:
         """The table's row i becomes row places[i]. A missing or new category sets no feature."""
@@ -78,10 +85,8 @@ class ColumnFeatures:
             own if c.mean == c.centre else np.where(np.isfinite(own), own, c.mean)
             for c, own in zip(self.numeric, numbers, strict=True)
         ]
-        centre, scale = np.array([(c.centre, c.scale) for c in self.numeric]).reshape(-1, 2).T
-        standardise(
-            lambda rows: [own[rows] for own in numbers], centre.copy(), scale, places, values
-        )
+        centre, scale = (own[: len(self.numeric)] for own in self.scaling())
+        standardise(lambda rows: [own[rows] for own in numbers], centre, scale, places, values)
         columns = np.tile(np.arange(stored, dtype=np.uint32), (table.rows * self.sparse, 1))
         offset = len(self.numeric)
         for slot, column in enumerate(self.categorical, offset):

@@ -10,8 +10,8 @@ from dolmpi.data.categories import Vocabulary, agree
 from dolmpi.data.moments import Moments
 from dolmpi.data.parts import Parts
 from dolmpi.errors import InputError, unknown
-from dolmpi.readers.cells import category_key
 from dolmpi.readers.numerals import is_number
+from dolmpi.readers.spellings import category_key
 from dolmpi.readers.table import Table
 from dolmpi.wording import listed
 
@@ -51,6 +51,9 @@ class Label:
             classes = _typed(self.classes) if typed else self.classes
             return np.array(classes)[(scores > 0).astype(int)]
         return scores * self.scale + self.mean
+
+    def typed_classes(self) -> np.ndarray:
+        return np.array(_typed(self.classes))
 
     def describe(self) -> str:
         if self.classes:

@@ -32,6 +32,9 @@ class MatrixFeatures:
     def names(self) -> list[str]:
         return [str(at + (self.base or 0)) for at in range(self.width)]
 
+    def scaling(self) -> tuple[np.ndarray, np.ndarray]:
+        return self.centre, self.scale
+
     def encode(self, table: Table, places: np.ndarray) -> Rows:
         """The table's row i becomes row places[i]. New LIBSVM indices are left out."""
         base = self.base if self.base is not None else int(not _uses_zero(table))

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Real
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
@@ -65,6 +65,14 @@ class Problem(Options):
     def completed(self, site: Site) -> "Problem":
         """With the keys that `build` chooses filled in."""
         return self
+
+
+class Breakdown(NamedTuple):
+    """As `Result` has them."""
+
+    rows: dict[str, int]
+    sites: dict[str, np.ndarray]
+    groups: dict[str, np.ndarray]
 
 
 class Block:
@@ -196,7 +204,7 @@ class Block:
         return [""] * len(self.start)
 
     def model(self) -> dict[str, Any]:
-        """What is needed beside x and y to use the solution, as values that JSON can hold."""
+        """What is needed beside x and y to use the solution: an `Encoding`, or JSON's values."""
         return {}
 
     def finish(self, centroid: np.ndarray) -> None:
@@ -212,6 +220,10 @@ class Block:
     def by_site(self) -> dict[str, np.ndarray]:
         """Collective, after `finish`: results with an entry for each agent."""
         return {}
+
+    def breakdown(self, centroid: np.ndarray) -> Breakdown:
+        """Collective, after `finish`."""
+        return Breakdown({}, self.by_site(), {})
 
     def final_metrics(self, centroid: np.ndarray) -> dict[str, float]:
         """Collective: the metrics that cost too much to follow during the run."""

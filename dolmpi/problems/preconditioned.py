@@ -15,7 +15,7 @@ from dolmpi.engine.draws import root_key
 from dolmpi.engine.jit.calls import Op
 from dolmpi.engine.machine import FRESH, Query
 from dolmpi.problems import gram
-from dolmpi.problems.base import Block, Problem, Sets
+from dolmpi.problems.base import Block, Breakdown, Problem, Sets
 from dolmpi.problems.tabular import TabularBlock
 from dolmpi.problems.whitening import Whitening, restore_points, whiten_gradients
 
@@ -178,6 +178,9 @@ class Preconditioned(Block):
         self._begin_stage()
         self.table.pooled.costs[:] = 0
         self._report()
+
+    def breakdown(self, centroid: np.ndarray) -> Breakdown:
+        return self.table.breakdown(self.lifted(self.unwhitened(centroid)))
 
     def fingerprints(self) -> list[str]:
         return self.table.fingerprints()

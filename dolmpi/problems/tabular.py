@@ -13,8 +13,9 @@ from dolmpi.data.shard import Shard
 from dolmpi.data.sources import count_agents
 from dolmpi.errors import InputError
 from dolmpi.options import option
-from dolmpi.problems.base import Block, Problem, Sets
+from dolmpi.problems.base import Block, Breakdown, Problem, Sets
 from dolmpi.problems.basis import Basis, condition_features
+from dolmpi.problems.breakdown import break_down
 from dolmpi.problems.duality import lower_bound
 from dolmpi.problems.linear import linear_scores, score_curvatures
 from dolmpi.problems.pooled_rows import PooledRows, owners
@@ -196,12 +197,15 @@ class TabularBlock(Block):
         if problem.may_change_variables and not self.adapts:
             self.basis = condition_features(self.site, self.dataset, self.batch, l2)
 
+    def breakdown(self, centroid: np.ndarray) -> Breakdown:
+        return break_down(self, centroid)
+
     def fingerprints(self) -> list[str]:
         return self.dataset.digests
 
     def model(self) -> dict[str, Any]:
         return {
-            "encoding": self.dataset.encoding.to_json(),
+            "encoding": self.dataset.encoding,
             "output": self.output,
             "intercept": self.intercept,
             "positive_share": self.dataset.positive_share,

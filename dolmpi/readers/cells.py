@@ -1,66 +1,17 @@
 """One column of a table, read as numbers, as dates or as categories."""
 
-import re
-import unicodedata
 from collections import Counter
-from contextlib import suppress
 from dataclasses import dataclass, replace
-from datetime import UTC, datetime
 from functools import cached_property
 from typing import NamedTuple, NoReturn
 
 import numpy as np
 
 from dolmpi.errors import InputError
-from dolmpi.readers.numerals import MISSING, ambiguous, decimal_evidence, parse_number
+from dolmpi.readers.numerals import MISSING, ambiguous, decimal_evidence
+from dolmpi.readers.spellings import category_key, number_and_unit, parse_date, tidy, without_unit
 
-_TRUTH = {"true": "1", "yes": "1", "false": "0", "no": "0"}
-_UNIT = re.compile(r"(.*\d)\s*([^\d\s.,)][^\d]{0,11})")
-_DATE = re.compile(r"(\d{1,4})([-/.])(\d{1,2})\2(\d{2,4}|\d)(?:[ T]+(\d.*))?")
-_MONTH_NAMED = re.compile(r"(\d{1,2} [^\W\d]{3,9}|[^\W\d]{3,9} \d{1,2}) \d{4}")
 _TEXT_PROBE = 2000
-
-
-def tidy(text: str) -> str:
-    return " ".join(unicodedata.normalize("NFKC", text).replace("\0", "").split())
-
-
-def category_key(text: str, decimal: str = ".") -> str:
-    """What spellings of one value share: Male and `male `, 1.0 and TRUE. Empty if missing."""
-    key = tidy(text).casefold()
-    if key in MISSING and key != "-":  # the classes of some tables are + and -
-        return ""
-    if key.isascii() and key.isdigit():
-        return key.lstrip("0") or "0"
-    if key[0] in "+-.0123456789" and key[-1].isdigit() and "/" not in key:
-        number = parse_number(key, decimal)
-        if number is not None:
-            return repr(number + 0.0).removesuffix(".0")
-    key = key.removesuffix(".")
-    return _TRUTH.get(key, key)
-
-
-def parse_date(text: str, day_first: bool) -> float:
-    """Days since 1970, or NaN."""
-    moment = None
-    with suppress(ValueError):
-        if match := _DATE.fullmatch(text):
-            a, _, b, c, clock = match.groups()
-            year, month, day = (a, b, c) if len(a) == 4 else (c, b, a) if day_first else (c, a, b)
-            if len(year) == 2:
-                year = ("19" if year > "68" else "20") + year
-            stamp = f"{year}-{month:0>2}-{day:0>2}"
-            if clock and clock[-2:].upper() in ("AM", "PM"):
-                shape = "%I:%M:%S %p" if clock.count(":") == 2 else "%I:%M %p"
-                clock = str(datetime.strptime(clock, shape).time())
-            clock = "0" + clock if clock and clock[1:2] == ":" else clock
-            moment = datetime.fromisoformat(f"{stamp} {clock}" if clock else stamp)
-        elif _MONTH_NAMED.fullmatch(words := re.sub(r"[-,. ]+", " ", text)):
-            day, month, year = sorted(words.split()[:2]) + words.split()[2:]
-            moment = datetime.strptime(f"{day} {month[:3]} {year}", "%d %b %Y")
-    if moment is None:
-        return np.nan
-    return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp() / 86400
 
 
 class Categories(NamedTuple):
@@ -193,8 +144,8 @@ class Column:
         """False for a long column of plain words, which then is not parsed cell by cell."""
         texts = self.texts or []
         return len(texts) <= _TEXT_PROBE or any(
-            _number_and_unit(text, ".")[0] is not None
-            or _number_and_unit(text, ",")[0] is not None
+            number_and_unit(text, ".")[0] is not None
+            or number_and_unit(text, ",")[0] is not None
             or np.isfinite([parse_date(text.strip(), first) for first in (True, False)]).any()
             for text in texts[:: len(texts) // 200]
         )
@@ -203,14 +154,13 @@ class Column:
     def _mark(self) -> tuple[str, str | None]:
         """The decimal mark, and a cell that is left in doubt."""
         texts = (self.texts or []) if self._has_values else []
-        bare = (match[1] if (match := _UNIT.fullmatch(text)) else text for text in texts)
-        proven, doubtful = decimal_evidence(bare, ";")
+        proven, doubtful = decimal_evidence(map(without_unit, texts), ";")
         return proven or self.decimal or ".", None if self.decimal else doubtful
 
     @cached_property
     def _parsed(self) -> tuple[np.ndarray, tuple[str, ...]]:
         """The number that each text spells, and the most common units beside them."""
-        pairs = [_number_and_unit(text, self._mark[0]) for text in self.texts or []]
+        pairs = [number_and_unit(text, self._mark[0]) for text in self.texts or []]
         units = Counter(unit for _, unit in pairs if unit)
         numbers = np.array([number for number, _ in pairs], np.float64)
         return numbers, tuple(unit for unit, _ in units.most_common(3))
@@ -230,18 +180,3 @@ class OpaqueColumn(Column):
 
     numbers = dates = census = _refuse
     categories = property(_refuse)  # type: ignore[assignment]
-
-
-def _number_and_unit(text: str, decimal: str) -> tuple[float | None, str]:
-    if decimal == "." and "_" not in text:
-        try:
-            return float(text), ""
-        except ValueError:
-            pass
-    text, unit = tidy(text).casefold(), ""
-    if text in _TRUTH:
-        return float(_TRUTH[text]), ""
-    if not text.endswith(tuple("%-$€£¥₹")) and (match := _UNIT.fullmatch(text)):
-        text, unit = match.groups()
-    number = None if "/" in text else parse_number(text, decimal)  # 120/80 is no fraction
-    return number, "" if number is None else unit

@@ -7,9 +7,9 @@ import networkx as nx
 import numpy as np
 
 from dolmpi.errors import InputError
-from dolmpi.readers.cells import tidy
 from dolmpi.readers.numerals import is_number, parse_number
 from dolmpi.readers.source import Source
+from dolmpi.readers.spellings import tidy
 from dolmpi.readers.text import Record, find_separator, records
 from dolmpi.readers.text_matrix import Matrix, read_matrix
 

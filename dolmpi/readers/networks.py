@@ -16,11 +16,11 @@ import numpy as np
 from dolmpi.errors import InputError
 from dolmpi.memory import require_memory
 from dolmpi.readers.arrays import NPY, ZIP, read_one_array
-from dolmpi.readers.cells import tidy
 from dolmpi.readers.matrix_market import is_matrix_market, read_matrix_market
 from dolmpi.readers.network_text import read_rows, simple_graph
 from dolmpi.readers.opening import read
 from dolmpi.readers.source import Source
+from dolmpi.readers.spellings import tidy
 
 MAX_BYTES = 1 << 28
 MAX_NODES = 2_000_000  # that a header may declare

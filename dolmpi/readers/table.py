@@ -1,7 +1,6 @@
 """A file's rows in memory, whatever its format."""
 
 import os
-import re
 from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
@@ -11,17 +10,13 @@ from typing import Any, TypeVar
 import numpy as np
 
 from dolmpi.errors import InputError, unknown
-from dolmpi.readers.cells import Column, tidy
+from dolmpi.readers.cells import Column
+from dolmpi.readers.spellings import name_key, tidy
 
 S = TypeVar("S")
 T = TypeVar("T")
 
 MAX_FEATURES = 20_000_000  # of a sparse matrix
-
-
-def name_key(name: str) -> str:
-    """What spellings of a column's name share: `Body mass ` and body_mass."""
-    return re.sub(r"[ _]+", " ", tidy(name)).casefold()
 
 
 def distinct_names(names: Iterable[str]) -> list[str]:

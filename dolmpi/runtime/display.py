@@ -3,9 +3,12 @@
 import math
 import os
 import sys
+import textwrap
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, Self
+
+import numpy as np
 
 from dolmpi.log import log
 from dolmpi.runtime.result import Result, Status
@@ -14,9 +17,10 @@ from dolmpi.spec.kinds import kind_of
 from dolmpi.spec.spec import Spec
 from dolmpi.supervision.environment import TERMINAL_WIDTH
 from dolmpi.supervision.notifications import is_supervised, notify
-from dolmpi.wording import counted
+from dolmpi.wording import aligned, by_rows, counted, encodable, printable
 
 _FIRST_LINE_SECONDS, _LINE_SECONDS = 1.0, 60.0
+_MOST_LINES = 12  # of a table by site or by group
 
 
 class _SupervisorsBar:
@@ -103,7 +107,11 @@ def summary(result: Result, resumption: Callable[[int | None], str] | None = Non
     lines = [f"{result.status} after {result.steps:,} steps, {pace} a step"]
     lines[0] += f": {result.reason}" * bool(result.reason)
     width = max(map(len, result.metrics))
-    lines += [f"  {name:{width}}  {_number(name, value)}" for name, value in result.metrics.items()]
+    for heading, metrics in by_rows(result.metrics, result.rows).items():
+        lines += [f"{heading}:"] * bool(heading)
+        lines += [f"  {name:{width}}  {_number(name, value)}" for name, value in metrics.items()]
+    if result.rows:
+        lines += _table("site", result.sites) + _table("group", result.groups)
     if result.best_step is not None:
         lines.append(f"the modules hold the best model, that of step {result.best_step:,}")
     if result.unsaved:
@@ -115,6 +123,32 @@ def summary(result: Result, resumption: Callable[[int | None], str] | None = Non
     elif resumption and result.status is Status.UNCONVERGED:
         lines.append(f"to go on: {resumption(10 * max(result.most_steps, 100))}")
     return "\n".join(lines)
+
+
+def _table(key: str, columns: Mapping[str, np.ndarray]) -> list[str]:
+    """Of the test rows, if there are any. A long one shows its worst lines."""
+    if len(columns.get(key, ())) < 2:
+        return []
+    prefix = "test_" * ("test_rows" in columns)
+    shown = {
+        name.removeprefix(prefix): own for name, own in columns.items() if name.startswith(prefix)
+    }
+    heading = f"by {key}, on the {'test' if prefix else 'training'} rows"
+    order = np.arange(len(columns[key]))
+    if len(order) > _MOST_LINES:
+        name = next(name for name in ("loss", "rmse", "auc", "accuracy", "rows") if name in shown)
+        heading += f"; the {_MOST_LINES} of {len(order):,} with the worst {name}"
+        order = np.argsort(shown[name] * (-1 if name in ("loss", "rmse") else 1))[:_MOST_LINES]
+    rows = [
+        {key: encodable(printable(str(columns[key][at])))[:40]}
+        | {
+            name: None if np.isnan(own[at]) else own[at].item()
+            for name, own in shown.items()
+            if name != key
+        }
+        for at in order
+    ]
+    return [f"{heading}:", textwrap.indent(aligned(rows), "  ")]
 
 
 def _metrics(metrics: dict[str, float]) -> str:

@@ -3,11 +3,14 @@
 import enum
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from dolmpi.algorithms import Algorithm
+
+if TYPE_CHECKING:
+    from dolmpi.runtime.model import Model
 
 
 class Status(enum.StrEnum):
@@ -80,7 +83,10 @@ class Result:
         hosted: this rank's agents.
         iterates: a row (x, y) for each of them; NaN after divergence.
         folder: the run folder, if there is one.
-        sites: results by name, with an entry for each agent.
+        model: of a problem on a table, with its coefficients in the data's own units.
+        rows: how many rows of that table were for "training", and how many for "test".
+        sites: columns with an entry for each agent, such as its rows and its accuracy.
+        groups: the same for each value of a table's `group` column.
         best_step: for PyTorch, the step whose model the modules hold.
         tol: the tolerance that was asked for.
         most_steps: `steps`, or else the budget.
@@ -108,6 +114,9 @@ class Result:
     iterates: np.ndarray = field(repr=False)
     folder: Path | None = None
     sites: dict[str, np.ndarray] = field(default_factory=dict, repr=False)
+    groups: dict[str, np.ndarray] = field(default_factory=dict, repr=False)
+    rows: dict[str, int] = field(default_factory=dict, repr=False)
+    model: "Model | None" = field(default=None, repr=False)
     best_step: int | None = field(default=None, repr=False)
     reason: str = field(default="", repr=False)
     tol: float | None = field(default=None, repr=False)

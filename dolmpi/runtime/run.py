@@ -155,6 +155,7 @@ class Run:
             block.finish(centroid)
             metrics |= block.final_metrics(centroid)
         x, y = block.split(centroid)
+        found = {} if status is Status.DIVERGED else self._findings(centroid, x)
         x_average, y_average = block.split(points[1].copy()) if block.averaged else (None, None)
         return Result(
             status=status,
@@ -170,12 +171,22 @@ class Run:
             history=history,
             algorithm=self.spec.algorithm,
             hosted=block.site.hosted,
-            sites={} if status is Status.DIVERGED else block.by_site(),
-            best_step=None if status is Status.DIVERGED else block.best_step(self.steps),
             iterates=iterates,
             tol=self.spec.settings.tol,
             most_steps=self.spec.settings.most_steps,
+            **found,
         )
+
+    def _findings(self, centroid: np.ndarray, x: np.ndarray) -> dict[str, Any]:
+        """The fields of the result that a diverged run lacks."""
+        found = self.block.breakdown(centroid)._asdict()
+        if "encoding" in (description := self.block.model()):
+            from dolmpi.runtime.model import Model
+
+            found["model"] = Model.of(description, x)
+            names = np.array(self.spec.network.names, str)
+            found["sites"] = {"site": names} | found["sites"]
+        return found | {"best_step": self.block.best_step(self.steps)}
 
     @contextmanager
     def stepping(self) -> Iterator[None]:

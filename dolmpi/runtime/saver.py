@@ -58,8 +58,9 @@ class Saver:
             NETWORK: run.spec.network.save,  # type: ignore[dict-item]
             **stored.files(),
             IDENTITY: json.dumps(self._identity),
-            **({MODEL: json.dumps(model)} if (model := run.block.model()) else {}),
         }
+        if model := run.block.model():
+            contents = {**contents, MODEL: json.dumps(model, default=lambda own: own.to_json())}
         folder.claim(create=True)
         with folder.refusing():
             folder.clear(dict.fromkeys([*RUN_FILES, *contents]))
@@ -132,6 +133,11 @@ class Saver:
             with folder.attempting("the results"):
                 folder.write({SOLUTION: partial(np.savez, **arrays)})
                 self._write_history(folder, durable=True)
+                if result.model:
+                    from dolmpi.runtime.export import largest_coefficients
+
+                    tables = folder.manifest.setdefault("tables", {})
+                    tables["Coefficients"] = largest_coefficients(result.model)
                 folder.write_manifest(
                     **outcome(result), seconds=run.seconds, seconds_waiting=waited
                 )
@@ -185,17 +191,22 @@ class Saver:
 def outcome(result: Result) -> dict[str, Any]:
     """As strict JSON can hold it: a metric that is not finite is null."""
     metrics = {name: _finite(value) for name, value in result.metrics.items()}
-    sites = {name: list(map(_finite, own.tolist())) for name, own in result.sites.items()}
+    tables = {
+        key: {name: list(map(_finite, own.tolist())) for name, own in columns.items()}
+        for key, columns in (("sites", result.sites), ("groups", result.groups))
+        if columns
+    }
     return {
         "status": str(result.status),
         **({"reason": result.reason} if result.reason else {}),
         "steps": result.steps,
         "seconds_per_step": result.seconds_per_step,
         "metrics": metrics,
-        **({"sites": sites} if sites else {}),
+        **({"rows": result.rows} if result.rows else {}),
+        **tables,
         **({} if result.best_step is None else {"best_step": result.best_step}),
     }
 
 
-def _finite(value: float) -> float | None:
-    return value if math.isfinite(value) else None
+def _finite(value: float | str) -> float | str | None:
+    return value if isinstance(value, str) or math.isfinite(value) else None

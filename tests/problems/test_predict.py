@@ -117,9 +117,9 @@ def test_runs_without_a_usable_model_are_refused_by_name(tmp_path):
     frame = customers(60)
     problem = dm.AUC(data=saved(frame, tmp_path), label="bought")
     refusals = {
-        "game has no model": solve(dm.MatrixGame(payoffs=np.eye(2)), out=tmp_path / "game"),
+        "run has no model": solve(dm.MatrixGame(payoffs=np.eye(2)), out=tmp_path / "game"),
         "wild diverged": solve(problem, algorithm=dm.DOL(50.0), out=tmp_path / "wild"),
-        "out=FOLDER": solve(problem, steps=0),
+        "game has no model": tmp_path / "game",
         "nowhere is not a run folder": tmp_path / "nowhere",
     }
     for cause, run in refusals.items():
