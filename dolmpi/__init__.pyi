@@ -29,7 +29,10 @@ from .problems.matrix_game import MatrixGame as MatrixGame
 from .problems.nonconvex_pl import NonconvexPL as NonconvexPL
 from .problems.per_sample_logistic import PerSampleLogistic as PerSampleLogistic
 from .problems.policy_evaluation import PolicyEvaluation as PolicyEvaluation
-from .problems.robust_logistic import RobustLogistic as RobustLogistic
+from .problems.supervised import Logistic as Logistic
+from .problems.supervised import Ridge as Ridge
+from .problems.supervised import RobustLogistic as RobustLogistic
+from .problems.supervised import RobustRidge as RobustRidge
 from .problems.variables import Variable as Variable
 from .report.page import write_report as write_report
 from .runtime.model import Model as Model

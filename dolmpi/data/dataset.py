@@ -39,7 +39,7 @@ class Dataset:
 
     @property
     def binary(self) -> bool:
-        return bool(self.encoding.classes)
+        return len(self.encoding.classes) == 2
 
     @property
     def positive_share(self) -> float:
@@ -64,7 +64,7 @@ def load(
     agents: int,
     seed: int,
     *,
-    target: Literal["binary", "number", "auto"],
+    target: Literal["binary", "classes", "number", "auto"],
     group: str | None = None,
 ) -> Dataset:
     """Read, encode and share out the data. Every rank calls it, inside `world.together()`."""
@@ -88,7 +88,7 @@ def load(
     if arrow := sys.modules.get("pyarrow"):
         arrow.default_memory_pool().release_unused()
 
-    is_positive = (train.target > 0) & bool(plan.encoding.classes)
+    is_positive = (train.target > 0) & (len(plan.encoding.classes) == 2)
     positives = np.add.reduceat(is_positive, train.bounds[:-1], dtype=np.int64)
     sizes = np.bincount(train.groups, minlength=len(plan.groups))
     own = np.diff(train.bounds), positives, sizes, len(test.target) if test else 0
@@ -123,7 +123,7 @@ def _encode(
     if kept < read:
         notes.append(f"left out {read - kept:,} rows without a label")
     if isinstance(agents, int):
-        splitter = Splitter(options, agents, seed, tables[0], targets[0])
+        splitter = Splitter(options, agents, seed, tables[0], targets[0], label.outputs)
         owners, seeds, count = [splitter.owners(tables[0], targets[0])], [[seed]], agents
     else:
         splitter, seeds, count = None, [[seed, agent] for agent in agents], 1

@@ -1,4 +1,4 @@
-"""What the label column means: which of two classes is positive, or a number's mean and scale."""
+"""What the label column means: its classes, or a number's mean and scale."""
 
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -19,19 +19,28 @@ _USUAL_NAMES = ("label", "target", "y", "class", "labels", "arr_1")
 _POSITIVE_WORDS = ("1", "+", "pos", "positive", "y", "t")
 _NEGATIONS = ("no", "non", "not", "un")
 _MAX_CLASSES = 1000
+_FEW = 20  # different numbers, which may well be classes
 
 
 @dataclass
 class Label:
     name: str
-    classes: list[str] = field(default_factory=list)  # negative, positive; none for a number
-    signs: dict[str, float] = field(default_factory=dict)  # by category key; NaN is unlabelled
+    classes: list[str] = field(
+        default_factory=list
+    )  # of two, the negative first; none for a number
+    signs: dict[str, float] = field(default_factory=dict)  # targets by category key; NaN for none
     against_rest: bool = False
     mean: float = 0.0
     scale: float = 1.0
 
+    @property
+    def outputs(self) -> int:
+        """How many scores a model gives each row."""
+        return len(self.classes) if len(self.classes) > 2 else 1
+
     def target(self, table: Table) -> np.ndarray:
-        """Each row's +1 or -1, or its standardised number; NaN for a row without a label."""
+        """Each row's +1 or -1, the place of its class among three or more, or its standardised
+        number; NaN for a row without a label."""
         column = table[self.name]
         if not self.classes:
             values = _numbers(table, self.name)
@@ -39,23 +48,28 @@ class Label:
         found = column.categories
         new = [n for k, n in zip(found.keys, found.names, strict=True) if k not in self.signs]
         if new and not self.against_rest:
+            *others, last = map(repr, self.classes)
             raise InputError(
                 f"{table.source} has the label {listed(map(repr, new))}, "
-                f"but the classes are {self.classes[0]!r} and {self.classes[1]!r}"
+                f"but the classes are {listed(others)} and {last}"
             )
         return np.array([*(self.signs.get(key, -1.0) for key in found.keys), np.nan])[found.codes]
 
     def decode(self, scores: np.ndarray, typed: bool = False) -> np.ndarray:
-        """The class on each score's side of zero, or the number in the label's own units."""
+        """The class on each score's side of zero, or that with the highest of a row of scores; or
+        the number in the label's own units."""
         if self.classes:
             classes = _typed(self.classes) if typed else self.classes
-            return np.array(classes)[(scores > 0).astype(int)]
+            places = scores.argmax(axis=1) if self.outputs > 1 else (scores > 0).astype(int)
+            return np.array(classes)[places]
         return scores * self.scale + self.mean
 
     def typed_classes(self) -> np.ndarray:
         return np.array(_typed(self.classes))
 
     def describe(self) -> str:
+        if self.outputs > 1:
+            return f"label {self.name}: {self.outputs:,} classes ({listed(self.classes, 12)})"
         if self.classes:
             return f"label {self.name}: {self.classes[1]} is positive, {self.classes[0]} negative"
         if (self.mean, self.scale) == (0, 1):
@@ -64,7 +78,7 @@ class Label:
 
 
 def _typed(classes: list[str]) -> list[Any]:
-    """As booleans or numbers if both are, so that predictions can equal the user's labels."""
+    """As booleans or numbers if all are, so that predictions can equal the user's labels."""
     if {name.lower() for name in classes} == {"false", "true"}:
         return [name.lower() == "true" for name in classes]
     for number in (int, float):
@@ -96,20 +110,22 @@ def _numbers(table: Table, name: str) -> np.ndarray:
 
 
 def fit_label(parts: Parts, name: str, target: str, positive: str | None, scale: bool) -> Label:
+    """`target` is "binary", "classes" for two or more, "number", or "auto" for two classes or
+    else a number."""
+
     def is_continuous(table: Table) -> bool:
         found = table[name].take(slice(1000)).categories
-        return sum(map(is_number, found.names[:50])) > 20
+        return sum(map(is_number, found.names[:50])) > _FEW
 
     if target == "number" and positive is not None:
         raise InputError("positive picks a class, but this problem predicts a number")
-    if target != "number" and positive is None and any(parts.gather(is_continuous)):
+    if target in ("binary", "auto") and positive is None and any(parts.gather(is_continuous)):
         if target == "binary":
             raise InputError(f"the label {name!r} holds many numbers, but two classes are needed")
         target = "number"
     if target != "number":
-        classes = agree(
-            parts, name, _MAX_CLASSES, lambda c: [h for h, _ in c.most_common(_MAX_CLASSES)]
-        )
+        most = _MAX_CLASSES + 1
+        classes = agree(parts, name, most, lambda c: [h for h, _ in c.most_common(most)])
         # Files from different tools write the negative class as 0 or as -1.
         both = parts.gather(lambda table: {"-1", "0"} <= set(table[name].categories.keys))
         mixed = classes.keys == ["-1", "0", "1"] and not any(both)
@@ -118,7 +134,9 @@ def fit_label(parts: Parts, name: str, target: str, positive: str | None, scale:
         numeric = len(classes.keys) > 2 and 2 * sum(map(is_number, classes.keys)) > len(
             classes.keys
         )
-        if target == "binary" or positive is not None or not numeric:
+        if target == "classes" and positive is None and len(_labelled(classes)) > 2:
+            return _multiclass(name, classes)
+        if target != "auto" or positive is not None or not numeric:
             return _binary(name, classes, positive)
     moments = Moments.pooled(parts.gather(lambda table: Moments.of([_numbers(table, name)])), 1)
     if not moments.varies[0]:
@@ -129,12 +147,32 @@ def fit_label(parts: Parts, name: str, target: str, positive: str | None, scale:
     return Label(name, mean=float(moments.mean[0]), scale=deviation) if scale else Label(name)
 
 
-def _binary(name: str, classes: Vocabulary, positive: str | None) -> Label:
+def _labelled(classes: Vocabulary) -> dict[str, str]:
+    """The classes' names by key, without a dash that stands for no label."""
     names = dict(zip(classes.keys, classes.names, strict=True))
-    signs = {}
-    if len(names) > 2 and "+" not in names and "-" in names:  # a dash for no label
-        del names["-"]
-        signs["-"] = np.nan
+    if len(names) > 2 and "+" not in names:
+        names.pop("-", None)
+    return names
+
+
+def _multiclass(name: str, classes: Vocabulary) -> Label:
+    names = _labelled(classes)
+    numbers = list(filter(is_number, names))
+    is_fractional = not all(key.lstrip("-").isdigit() for key in numbers)
+    are_many = len(names) > _FEW and (is_fractional or 2 * len(names) > sum(classes.counts))
+    if are_many or len(classes.keys) > _MAX_CLASSES:
+        count = f"over {_MAX_CLASSES:,}" if len(classes.keys) > _MAX_CLASSES else len(names)
+        raise InputError(
+            f"the label {name!r} has {count} different values, too many for classes"
+            + '; to predict a number, use kind = "ridge" or "robust-ridge"' * bool(numbers)
+        )
+    places = {key: float(at) for at, key in enumerate(names)}
+    return Label(name, list(names.values()), dict.fromkeys(classes.keys, np.nan) | places)
+
+
+def _binary(name: str, classes: Vocabulary, positive: str | None) -> Label:
+    names = _labelled(classes)
+    signs = {key: np.nan for key in classes.keys if key not in names}
     if len(names) < 2:
         found = f"only the value {classes.names[0]!r}" if names else "no values"
         raise InputError(f"the label {name!r} has {found}; two classes are needed")
@@ -146,7 +184,7 @@ def _binary(name: str, classes: Vocabulary, positive: str | None) -> Label:
         counted = (f"{n} ({c:,})" for n, c in zip(classes.names, classes.counts, strict=True))
         raise InputError(
             f"the label {name!r} has more than two classes: {listed(counted)}; "
-            'set positive = "CLASS" to tell one from the rest'
+            'set positive = "CLASS" to tell one from the rest, or kind = "logistic" for all'
         )
     else:
         chosen = _usual_positive(*names)

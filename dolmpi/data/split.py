@@ -17,7 +17,13 @@ class Splitter:
     """Fitted to the training rows; it then shares out the test rows by the same rule."""
 
     def __init__(
-        self, options: TableOptions, agents: int, seed: int, table: Table, target: np.ndarray
+        self,
+        options: TableOptions,
+        agents: int,
+        seed: int,
+        table: Table,
+        target: np.ndarray,
+        classes: int = 1,
     ) -> None:
         self.agents = agents
         self.rng = np.random.default_rng([_STREAM, seed])
@@ -30,7 +36,7 @@ class Splitter:
         if self.rule == "dirichlet":
             values = np.unique(target)
             cuts = np.quantile(target, np.linspace(0, 1, _QUANTILE_CLASSES + 1)[1:-1])
-            self.edges = values[:-1] if len(values) <= _QUANTILE_CLASSES else cuts
+            self.edges = values[:-1] if len(values) <= max(_QUANTILE_CLASSES, classes) else cuts
             alpha = np.full(agents, options.concentration)
             self.shares = self.rng.dirichlet(alpha, len(self.edges) + 1)
             self.description = f"by Dirichlet label skew, concentration {options.concentration:g}"

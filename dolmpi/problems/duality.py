@@ -12,11 +12,12 @@ which is what makes the bound useful where l2 is small or 0.
 
 import math
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from dolmpi.problems import gram
+from dolmpi.problems.pooled_rows import PooledRows
 from dolmpi.problems.risk import Risk
 from dolmpi.problems.whitening import Whitening
 
@@ -24,9 +25,9 @@ from dolmpi.problems.whitening import Whitening
 # it is a bound over the models in which no feature moves scores by more than this many units.
 LARGEST_EFFECT = 1e6
 
-_ROUNDS = 8
-_ROUGH, _PRECISE = (0.1, 6), (1e-5, 30)  # a Newton step's accuracy, and its iterations
-_TIGHT = 1 - 1e-6
+ROUNDS = 8
+ROUGH, _PRECISE = (0.1, 6), (1e-5, 30)  # a Newton step's accuracy, and its iterations
+TIGHT = 1 - 1e-6
 _FLAT = 1e-7  # a whitened curvature below this is that of redundant features, and of rounding
 _INSIDE = 5e-5  # of the objective: what is given up to aim inside the attack's set
 
@@ -43,20 +44,20 @@ def lower_bound(
     Work stops once the bound reaches `wanted`, or if it plainly will not. `whitening` is of about
     the risk's curvature, and affects only how soon the bound is tight.
     """
-    rows, w = risk.rows, risk.weights(x)
-    slopes, best, outside, is_stuck = risk.slopes(x)[0], 0.0, math.inf, False
+    rows, w = risk.rows, risk.rows.weights(x)
+    slopes, best, outside, is_stuck = risk.score_slopes(x), 0.0, math.inf, False
+    unit = 1.0 if risk.is_logistic else math.sqrt(2 * value)
     centre = w  # where the ridge's gradient is taken; it follows the Newton steps
-    for round_ in range(_ROUNDS + 1):
+    for round_ in range(ROUNDS + 1):
         point, before = _DualPoint.near(risk, x, slopes), outside
-        outside = _charge(
-            risk, point.gradient + _nearest(risk, -point.gradient, point.reach), value
-        )
+        beyond = point.gradient + _nearest(risk, -point.gradient, point.reach)
+        outside = charge(rows, risk.l2, beyond, unit)
         best = max(best, point.offset - outside)
-        if round_ == _ROUNDS or best >= (value * _TIGHT if wanted is None else wanted):
+        if round_ == ROUNDS or best >= (value * TIGHT if wanted is None else wanted):
             break
         push = _aim(risk, point, w, point.gradient + risk.l2 * centre, value, round_)
         residual = point.gradient + risk.l2 * centre + push
-        if round_ and min(outside, _charge(risk, residual, value)) <= (value - best) / 10:
+        if round_ and min(outside, charge(rows, risk.l2, residual, unit)) <= (value - best) / 10:
             break
 
         attack, stiffness = push / max(point.pull, 1e-300), _stiffness(risk, point, w)
@@ -76,9 +77,9 @@ def lower_bound(
         if not has_slack and risk.is_logistic and (not round_ or gram.passes(rows) < 15):
             whitening = Whitening.of(rows.site.world, gram.gram(rows, risk.shares * point.bends))
         system = _Linearised(risk, point.bends, risk.harm_rates(x, point.slopes), attack, stiffness)
-        effort = _ROUGH if has_slack and not is_stuck else _PRECISE
-        step = _conjugate_gradients(system.times, residual, whitening, *effort)
-        slopes, centre = point.slopes - system.slope_changes(step), centre - risk.weights(step)
+        effort = ROUGH if has_slack and not is_stuck else _PRECISE
+        step = conjugate_gradients(system.times, residual, whitening, *effort)
+        slopes, centre = point.slopes - system.slope_changes(step), centre - rows.weights(step)
     return float(best)
 
 
@@ -120,9 +121,9 @@ def _aim(
 def _stiffness(risk: Risk, point: _DualPoint, w: np.ndarray) -> np.ndarray:
     """How far a step in each weight may move the attack."""
     if risk.is_box and point.reach:
-        return risk.weights(2 * np.asarray(point.curvature))
+        return risk.rows.weights(2 * np.asarray(point.curvature))
     of_ball = point.reach / max(math.sqrt(_dot(w, w)), 1e-300)
-    return risk.weights(np.full(risk.rows.size, min(of_ball, np.max(point.curvature))))
+    return risk.rows.weights(np.full(risk.rows.size, min(of_ball, np.max(point.curvature))))
 
 
 class _Linearised(NamedTuple):
@@ -140,7 +141,7 @@ class _Linearised(NamedTuple):
     def times(self, step: np.ndarray) -> np.ndarray:
         risk, attack = self.risk, self.attack
         changes = risk.shares * self.slope_changes(step)
-        image = risk.rows.combination(changes) + risk.l2 * risk.weights(step)
+        image = risk.rows.combination(changes) + risk.l2 * risk.rows.weights(step)
         if not risk.radius:
             return image
         image += attack * risk.rows.sums(self.rates * changes)[0]
@@ -168,26 +169,26 @@ def _entropies(chances: np.ndarray) -> np.ndarray:
 
 def _nearest(risk: Risk, vector: np.ndarray, reach: float) -> np.ndarray:
     """In the attack's set of that radius, which leaves the intercept alone."""
-    w = risk.weights(vector)
+    w = risk.rows.weights(vector)
     if risk.is_box:
         return np.clip(w, -reach, reach)
     return w * (reach / max(math.sqrt(_dot(w, w)), reach, 1e-300))
 
 
-def _charge(risk: Risk, gradient: np.ndarray, value: float) -> float:
-    """The most that gradient.x + l2 |w|^2 / 2 can be below zero."""
-    unit = 1.0 if risk.is_logistic else math.sqrt(2 * value)
-    charges = LARGEST_EFFECT * unit * np.abs(gradient) / risk.rows.spreads
-    if risk.l2:
-        width = risk.rows.width
-        charges[:width] = np.minimum(charges[:width], gradient[:width] ** 2 / (2 * risk.l2))
+def charge(rows: PooledRows, l2: float, gradient: np.ndarray, unit: float = 1.0) -> float:
+    """The most that gradient.x + l2 |w|^2 / 2 can be below zero, for scores of that `unit`."""
+    gradient = gradient.reshape(rows.outputs, -1)
+    charges = LARGEST_EFFECT * unit * np.abs(gradient) / rows.spreads
+    if l2:
+        own = np.s_[:, : rows.width]
+        charges[own] = np.minimum(charges[own], gradient[own] ** 2 / (2 * l2))
     return charges.sum()
 
 
-def _conjugate_gradients(
+def conjugate_gradients(
     times: Callable[[np.ndarray], np.ndarray],
     residual: np.ndarray,
-    whitening: Whitening,
+    whitening: Any,
     accuracy: float,
     iterations: int,
 ) -> np.ndarray:
@@ -195,7 +196,7 @@ def _conjugate_gradients(
     solution, direction = np.zeros(len(residual)), whitening.solve(residual)
     square, best = _dot(residual, direction), solution
     least, goal = math.inf, accuracy**2 * square
-    for _ in range(iterations if len(whitening.factor) else 10 * iterations):
+    for _ in range(iterations if whitening.is_whole else 10 * iterations):
         image = times(direction)
         if not (bend := _dot(direction, image)) > _FLAT * square:
             break

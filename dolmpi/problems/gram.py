@@ -15,6 +15,7 @@ from dolmpi.engine.jit import compiled
 from dolmpi.problems.pooled_rows import PooledRows
 
 MOST_COLUMNS = 4096  # of a matrix that is held whole
+_MOST_ENTRIES = 7e7  # of the classes' matrices together
 _FREE_ENTRIES, _ENTRIES_A_DATUM = 5e6, 50  # of the agents' matrices together
 _SKETCHED_WIDTH, _SKETCHED_ROWS = 100, 6  # the least width; and the rows kept for each column
 _MOST_BOOST = 1024  # of a kept row's weight
@@ -24,9 +25,8 @@ _CHUNK_ROWS = 2048
 def is_whole(rows: PooledRows) -> bool:
     """Whether the matrix repays what every agent spends on it at each step."""
     entries = rows.site.agents * rows.size**2
-    return rows.size <= MOST_COLUMNS and entries <= max(
-        _FREE_ENTRIES, _ENTRIES_A_DATUM * rows.entries
-    )
+    fits = rows.size <= MOST_COLUMNS and rows.outputs * rows.size**2 <= _MOST_ENTRIES
+    return fits and entries <= max(_FREE_ENTRIES, _ENTRIES_A_DATUM * rows.entries)
 
 
 def passes(rows: PooledRows, sketched: bool = False) -> float:

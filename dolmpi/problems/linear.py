@@ -38,18 +38,6 @@ def logistic_slope(margin: float) -> float:
     return -1 / (1 + math.exp(margin))
 
 
-def linear_scores(features: Rows, weights: np.ndarray, intercept: bool) -> np.ndarray:
-    scores = np.empty(len(features.starts) - 1)
-    _write_scores(features, weights, intercept, scores)
-    return scores
-
-
-@compiled
-def _write_scores(features: Rows, weights: np.ndarray, intercept: bool, scores: np.ndarray) -> None:
-    for row in range(len(scores)):
-        scores[row] = row_score(features, row, weights, intercept)
-
-
 @compiled(allocates=True)
 def score_curvatures(
     features: Rows, bounds: np.ndarray, weights: np.ndarray, intercept: bool

@@ -14,7 +14,7 @@ _FARTHEST = 300.0  # beyond it the slope is as good as zero, and products would 
 
 
 @inlined
-def _decay(distance: float) -> float:
+def decay(distance: float) -> float:
     """exp(-distance), as a power of two times the series of what is left."""
     exponent = -min(distance, _FARTHEST)
     halvings = np.rint(exponent * (1 / math.log(2)))
@@ -37,14 +37,14 @@ def _log_of_one_plus(small: float) -> float:
 def write_misses(margins: np.ndarray, out: np.ndarray) -> None:
     """The chance given to the wrong class, 1 / (1 + exp(margin)): minus the loss's slope."""
     for at in range(len(margins)):
-        decay = _decay(abs(margins[at]))
-        out[at] = (decay if margins[at] > 0 else 1.0) / (1 + decay)
+        small = decay(abs(margins[at]))
+        out[at] = (small if margins[at] > 0 else 1.0) / (1 + small)
 
 
 @compiled
 def write_losses(margins: np.ndarray, out: np.ndarray) -> None:
     for at in range(len(margins)):
-        out[at] = max(-margins[at], 0.0) + _log_of_one_plus(_decay(abs(margins[at])))
+        out[at] = max(-margins[at], 0.0) + _log_of_one_plus(decay(abs(margins[at])))
 
 
 def misses(margins: np.ndarray) -> np.ndarray:

@@ -25,12 +25,11 @@ from dolmpi.problems.basis import MOST_FEATURES, column_sizes, decorrelate, plai
 from dolmpi.problems.batches import batch_row, draw_batch, served_players
 from dolmpi.problems.duality import LARGEST_EFFECT
 from dolmpi.problems.gram import MOST_COLUMNS, gram, matrix_sum, one_thread
-from dolmpi.problems.linear import linear_scores
-from dolmpi.problems.pooled_rows import PooledRows, add_weighted, owners
+from dolmpi.problems.pooled_rows import PooledRows, add_weighted, linear_scores, owners
 from dolmpi.problems.preconditioned import Preconditioned
 from dolmpi.problems.site import Site
 from dolmpi.problems.tabular import TabularBlock, TabularProblem
-from dolmpi.problems.whitening import Whitening, whiten_gradients
+from dolmpi.problems.whitening import Whitening
 
 MOST_DENSE_FEATURES, MOST_SPARSE_FEATURES = 4000, 100_000
 _NEGLIGIBLE = 1e-12  # of the error at zero; values are more sensitive than it by 1 / (1 - discount)
@@ -145,7 +144,7 @@ class PolicyEvaluationBlock(TabularBlock):
         """The objective at z's y, minimised over x. It is zero at best, unless the projected
         Bellman equation has no solution."""
         rows, shares = self.pooled, self.shares()
-        expected = linear_scores(self.data.states, z[self.size_x :], False)
+        expected = linear_scores(self.data.states, z[None, self.size_x :], False)[0]
         level, square = rows.sums(
             shares * expected * (rows.target - expected / 2), shares * rows.target**2
         )
@@ -154,7 +153,7 @@ class PolicyEvaluationBlock(TabularBlock):
 
     def _mspbe(self, split: int, z: np.ndarray) -> float:
         shard, states, _ = self._splits[split]
-        errors = shard.target - linear_scores(shard.features, z, False)
+        errors = shard.target - linear_scores(shard.features, z[None], False)
         add_weighted(
             states, errors, owners(shard), False, own := np.zeros((len(self.start), states.width))
         )
@@ -197,7 +196,7 @@ class _PreconditionedPolicy(Preconditioned):
             for first, stop in pairwise(drops.bounds)
         )
         coupling = matrix_sum(drops, products, np.sqrt(of_y.diagonal()), np.sqrt(of_x)).T.copy()
-        whiten_gradients(Whitening.of(self.site.world, of_y), coupling, 0)
+        Whitening.of(self.site.world, of_y).whiten(coupling)
         with one_thread():
             return [coupling @ coupling.T, of_y]
 

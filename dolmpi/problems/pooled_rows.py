@@ -5,33 +5,40 @@ from typing import Any
 
 import numpy as np
 
-from dolmpi.data.rows import Rows, row_add
+from dolmpi.data.rows import Rows
 from dolmpi.data.shard import Shard
 from dolmpi.engine.jit import compiled
-from dolmpi.problems.linear import linear_scores
+from dolmpi.problems.batches import CHUNK
+from dolmpi.problems.chunks import add_slopes, write_scores
 from dolmpi.problems.site import Site
 
 
 class PooledRows:
-    """The rows have a last column of ones if there is an intercept.
+    """The rows have a last column of ones if there is an intercept. With several `outputs`, a
+    model holds each one's weights in turn, and scores have a line for each.
 
     Every product is collective, gives all ranks the same bits whatever their number, and is added
     to `costs`: the passes over each agent's rows, and the bytes that this rank's agents sent.
     """
 
     def __init__(
-        self, site: Site, shard: Shard, intercept: bool, lengths: np.ndarray | None = None
+        self,
+        site: Site,
+        shard: Shard,
+        intercept: bool,
+        lengths: np.ndarray | None = None,
+        outputs: int = 1,
     ) -> None:
         """Columns that a basis has stretched by `lengths` are seen at their original size."""
         self.site, self.features, self.bounds = site, shard.features, shard.bounds
         self.target, self.intercept, self.width = shard.target, intercept, shard.features.width
-        self.size = self.width + intercept
+        self.size, self.outputs = self.width + intercept, outputs
         self.lengths = np.ones(self.size)
         if lengths is not None:
             self.lengths[: self.width] = lengths
         self._shrink = 1 / np.where(self.lengths > 0, self.lengths, np.inf)
         self._owners = owners(shard)
-        self._scored = np.zeros(self.size), np.zeros(len(self.target))
+        self._scored = np.zeros((outputs, self.size)), np.zeros((outputs, len(self.target)))
         self.costs = np.zeros(2)
         own = np.array([len(self.target), len(self.features.values)])
         self.count, self.entries = np.sum(site.world.allgather(own), axis=0).tolist()
@@ -46,10 +53,14 @@ class PooledRows:
 
     def scores(self, weights: np.ndarray) -> np.ndarray:
         """Of this rank's rows, not to be written to. The sum that follows them is billed."""
-        weights = weights[: self.size] * self._shrink
+        weights = self._lines(weights) * self._shrink
         if not np.array_equal(weights, self._scored[0]):
             self._scored = weights, linear_scores(self.features, weights, self.intercept)
-        return self._scored[1]
+        return self._scored[1] if self.outputs > 1 else self._scored[1][0]
+
+    def weights(self, x: np.ndarray) -> np.ndarray:
+        """x, with zero for each intercept."""
+        return np.where(np.arange(self.size) < self.width, self._lines(x), 0.0).ravel()
 
     def total(self, by_agent: np.ndarray, weights: np.ndarray | None = None) -> np.ndarray:
         """The sum over all agents, given a row for each hosted one."""
@@ -63,22 +74,24 @@ class PooledRows:
         return self.total(np.column_stack([np.add.reduceat(each, starts) for each in per_row]))
 
     def combination(self, weights: np.ndarray) -> np.ndarray:
-        """The sum of weight * row."""
+        """The sum of weight * row: for each line of `weights`, if it has several."""
         return self.combinations(weights, 0, 1)[0]
 
-    def combinations(
-        self, weights: np.ndarray, groups: Any, count: int, squared: bool = False
-    ) -> np.ndarray:
+    def combinations(self, weights: np.ndarray, groups: Any, count: int) -> np.ndarray:
         """That sum for each of `count` groups."""
         self.costs[0] += 1
+        lines, hosted = np.atleast_2d(weights), len(self.bounds) - 1
         cells = self._owners if count == 1 else count * self._owners + groups
-        own = np.zeros((count * (len(self.bounds) - 1), self.size))
-        add_weighted(self.features, weights, cells, squared, own)
-        return self.total(own.reshape(-1, count, self.size)) * self._shrink ** (1 + squared)
+        own = np.zeros((count * hosted, len(lines) * self.size))
+        add_weighted(self.features, lines, cells, self.intercept, own)
+        return self.total(own.reshape(hosted, count, -1)) * np.tile(self._shrink, len(lines))
 
     def diagonal(self, weights: np.ndarray) -> np.ndarray:
         """The sum of weight * row^2."""
-        return self.combinations(weights, 0, 1, squared=True)[0]
+        self.costs[0] += 1
+        own = np.zeros((len(self.bounds) - 1, self.size))
+        _add_squares(self.features, weights, self._owners, own)
+        return self.total(own) * self._shrink**2
 
     @cached_property
     def squared_lengths(self) -> np.ndarray:
@@ -87,26 +100,47 @@ class PooledRows:
         matrix = self.features.values.reshape(-1, self.width)
         return np.einsum("ij,ij,j->i", matrix, matrix, scales) + self.intercept
 
+    def _lines(self, x: np.ndarray) -> np.ndarray:
+        return x[: self.outputs * self.size].reshape(self.outputs, -1)
+
 
 def owners(shard: Shard) -> np.ndarray:
     """Each row's agent, counted from the first that this rank hosts."""
     return np.repeat(np.arange(len(shard.bounds) - 1), np.diff(shard.bounds))
 
 
-@compiled
+def linear_scores(features: Rows, lines: np.ndarray, intercept: bool) -> np.ndarray:
+    """A line of scores for each line of weights."""
+    scores = np.empty((len(lines), len(features.starts) - 1))
+    write_scores(features, np.arange(scores.shape[1]), lines.ravel(), intercept, scores)
+    return scores
+
+
+@compiled(allocates=True)
 def add_weighted(
-    rows: Rows, weights: np.ndarray, cells: np.ndarray, squared: bool, sums: np.ndarray
+    features: Rows, weights: np.ndarray, cells: np.ndarray, intercept: bool, sums: np.ndarray
 ) -> None:
-    """Add weight * row, or weight * row^2, to each row's cell of `sums`. A spare column there is
-    the intercept's."""
+    """Add weight * row to each row's cell of `sums`, for a run of rows in one cell at a time."""
+    rows, slopes, count = np.empty(CHUNK, np.int64), np.empty((len(weights), CHUNK)), 0
+    for row in range(len(cells)):
+        rows[count] = row
+        for line in range(len(weights)):
+            slopes[line, count] = weights[line, row]
+        count += 1
+        if count == CHUNK or row + 1 == len(cells) or cells[row + 1] != cells[row]:
+            add_slopes(features, rows[:count], slopes, intercept, sums[cells[row]])
+            count = 0
+
+
+@compiled
+def _add_squares(rows: Rows, weights: np.ndarray, cells: np.ndarray, sums: np.ndarray) -> None:
+    """Add weight * row^2 to each row's cell of `sums`. A spare column there is the intercept's."""
     for row in range(len(weights)):
         start, stop = np.uint64(rows.starts[row]), np.uint64(rows.starts[row + 1])
         weight, own = weights[row], sums[cells[row]]
         if len(own) > rows.width:
             own[rows.width] += weight
-        if not squared:
-            row_add(rows, row, weight, own)
-        elif len(rows.columns):
+        if len(rows.columns):
             for at in range(start, stop):
                 own[rows.columns[at]] += weight * rows.values[at] * rows.values[at]
         else:

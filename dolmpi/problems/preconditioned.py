@@ -17,7 +17,7 @@ from dolmpi.engine.machine import FRESH, Query
 from dolmpi.problems import gram
 from dolmpi.problems.base import Block, Breakdown, Problem, Sets
 from dolmpi.problems.tabular import TabularBlock
-from dolmpi.problems.whitening import Whitening, restore_points, whiten_gradients
+from dolmpi.problems.whitening import Whitening
 
 _SHORTEST_STAGE = 6  # steps in one basis
 _GRAM_SHARE = 0.3  # a stage takes at least this share of the passes that its curvature is worth
@@ -78,7 +78,7 @@ class Preconditioned(Block):
     def whiten(self, gradients: np.ndarray) -> np.ndarray:
         """In place, a row for each hosted agent."""
         for part, first in self._parts():
-            whiten_gradients(part, gradients, first)
+            part.whiten(gradients, first)
         return gradients
 
     def whitenings_at(self, z: np.ndarray) -> list[Whitening]:
@@ -161,7 +161,7 @@ class Preconditioned(Block):
         """A point, or a row of them."""
         rows = np.array(z, float, order="C", ndmin=2)
         for part, first in self._parts():
-            restore_points(part, rows, first)
+            part.restore(rows, first)
         return rows.reshape(z.shape)
 
     def state(self) -> dict[str, np.ndarray]:
@@ -210,7 +210,7 @@ class Preconditioned(Block):
         """As a row for each hosted agent."""
         z = z.copy()
         for part, first in self._parts():
-            columns = slice(first, first + len(part.scales))
+            columns = slice(first, first + part.size)
             z[columns] = part.whitened(z[columns])
         return np.tile(z, (len(self.start), 1))
 
@@ -224,7 +224,7 @@ class Preconditioned(Block):
 
     def _parts(self) -> list[tuple[Whitening, int]]:
         """Each whitening, and its first column."""
-        return list(zip(self.whitenings, (0, len(self.whitenings[0].scales)), strict=False))
+        return list(zip(self.whitenings, (0, self.whitenings[0].size), strict=False))
 
     def _report(self) -> None:
         """Tell the solver what has been spent, and when to ask again."""
@@ -235,6 +235,6 @@ class Preconditioned(Block):
         if self.table.is_convex:
             # Whitened, half a gradient's square is about what is left to gain. A quadratic that
             # is wholly whitened gains digits with each step, so it may as well have them.
-            value, is_easy = self.least_value, len(self.whitenings[0].factor)
+            value, is_easy = self.least_value, self.whitenings[0].is_whole
             gap = 1e-14 * value if self.is_quadratic and is_easy else self.table.allowed_gap(value)
             self.solved_residual = math.sqrt(gap / 20)

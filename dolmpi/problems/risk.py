@@ -15,6 +15,7 @@ from dolmpi.engine.jit import compiled
 from dolmpi.problems import gram, logistic
 from dolmpi.problems.logistic import write_misses
 from dolmpi.problems.pooled_rows import PooledRows
+from dolmpi.problems.whitening import Whitening
 
 _LEAST_BEND = 1e-3  # of the mean, so that rows far from the boundary still count for something
 
@@ -34,10 +35,6 @@ class Risk:
     is_box: bool = False  # whether the attack's norm is the largest entry, so that |w| is a sum
     softness: float = 0.0  # |error| is taken for hypot(error, softness) in slopes and bends
 
-    def weights(self, x: np.ndarray) -> np.ndarray:
-        """x, with zero for the intercept."""
-        return np.append(x[: self.rows.width], np.zeros(int(self.rows.intercept)))
-
     def harm(self, x: np.ndarray) -> float:
         w = x[: self.rows.width]
         return self.radius * (np.abs(w).sum() if self.is_box else np.sqrt(np.square(w).sum()))
@@ -51,6 +48,9 @@ class Risk:
         slopes = np.empty((2, len(scores)))
         write_slopes(self.is_logistic, scores, target, self.harm(x), self.softness, *slopes)
         return slopes
+
+    def score_slopes(self, x: np.ndarray) -> np.ndarray:
+        return self.slopes(x)[0]
 
     def losses(self, x: np.ndarray) -> np.ndarray:
         scores, target, harm = self.rows.scores(x), self.rows.target, self.harm(x)
@@ -88,21 +88,28 @@ class Risk:
         """Collective: the losses' curvature in x and then, under an attack, in the harm."""
         slopes, _ = self.slopes(x)
         bends = self.bends(x, slopes)
+        if not self.radius:
+            return self.gram_of(bends)
+        rates = self.harm_rates(x, slopes)
+        return self.gram_of(bends, rates if self.is_logistic else rates / bends)
+
+    def gram_of(self, bends: np.ndarray, *extra: np.ndarray) -> np.ndarray:
+        """Collective: for losses with these bends, on rows that end with the `extra` columns."""
         total, shares = self.rows.sums(self.shares * bends, self.shares)
         weights = self.shares * (bends + _LEAST_BEND * total / shares)
-        if not self.radius:
-            return gram.gram(self.rows, weights, sketched=self.is_logistic and self.l2 > 0)
-        rates = self.harm_rates(x, slopes)
-        return gram.gram(
-            self.rows, weights, rates if self.is_logistic else rates / bends, sketched=True
-        )
+        sketched = bool(extra) or (self.is_logistic and self.l2 > 0)
+        return gram.gram(self.rows, weights, *extra, sketched=sketched)
+
+    def whitening(self, x: np.ndarray) -> Whitening:
+        """Collective: of the curvature at x, with no attack."""
+        return Whitening.of(self.rows.site.world, self.curvature(self.gram(x)))
 
     def curvature(
         self, products: np.ndarray, attack: Any = 0.0, stiffness: Any = 0.0
     ) -> np.ndarray:
         """The risk's in x, from what `gram` gave, where `attack` is the harm's gradient."""
         size = self.rows.size
-        diagonal = self.l2 * self.weights(np.ones(size)) + stiffness
+        diagonal = self.l2 * (np.arange(size) < self.rows.width) + stiffness
         if products.ndim == 1:
             return products[:size] + diagonal
         total = with_diagonal(products[:size, :size], diagonal)

@@ -17,8 +17,8 @@ from dolmpi.problems.base import Block, Breakdown, Problem, Sets
 from dolmpi.problems.basis import Basis, condition_features
 from dolmpi.problems.breakdown import break_down
 from dolmpi.problems.duality import lower_bound
-from dolmpi.problems.linear import linear_scores, score_curvatures
-from dolmpi.problems.pooled_rows import PooledRows, owners
+from dolmpi.problems.linear import score_curvatures
+from dolmpi.problems.pooled_rows import PooledRows, linear_scores, owners
 from dolmpi.problems.risk import Risk
 from dolmpi.problems.site import Site
 from dolmpi.problems.whitening import Whitening
@@ -72,10 +72,11 @@ class TabularProblem(Problem, TableOptions):
 
 
 class TabularBlock(Block):
-    """x starts with a weight for each feature and then, if there is one, the intercept."""
+    """x starts with a weight for each feature and then, if there is one, the intercept. With
+    several `outputs` it holds those of each in turn."""
 
-    intercept = False
-    output = "linear"  # how `predict` reads a score: "linear", "logistic" or "auc"
+    intercept, outputs = False, 1
+    output = "linear"  # how `predict` reads a score: "linear", "logistic", "softmax" or "auc"
     negligible = 1e-14  # a gap that counts as none, as the optimal value may be zero
 
     def __init__(
@@ -103,11 +104,12 @@ class TabularBlock(Block):
     @cached_property
     def pooled(self) -> PooledRows:
         """Collective, once the basis is chosen: the training rows."""
-        return PooledRows(self.site, self.dataset.train, self.intercept, self.basis.lengths())
+        layout = self.intercept, self.basis.lengths(), self.outputs
+        return PooledRows(self.site, self.dataset.train, *layout)
 
     def unstretched(self, z: np.ndarray) -> np.ndarray:
         """The linear model in z, as `pooled` takes it."""
-        return z[: self.pooled.size] * self.pooled.lengths
+        return (self._lines(z) * self.pooled.lengths).ravel()
 
     def shares(self) -> np.ndarray:
         """Each hosted row's weight in the objective."""
@@ -162,7 +164,14 @@ class TabularBlock(Block):
         return {prefix: shard for prefix, shard in both.items() if shard}
 
     def scores(self, shard: Shard, z: np.ndarray) -> np.ndarray:
-        return linear_scores(shard.features, z, self.intercept)
+        """One for each row; with several outputs, a row of them."""
+        lines = linear_scores(shard.features, self._lines(z), self.intercept)
+        return lines.T if self.outputs > 1 else lines[0]
+
+    def _lines(self, z: np.ndarray) -> np.ndarray:
+        """Each output's weights and intercept."""
+        size = self.dataset.train.features.width + self.intercept
+        return z[: self.outputs * size].reshape(self.outputs, size)
 
     def means(self, shard: Shard, **per_row: np.ndarray) -> dict[str, float]:
         """Collective: each quantity's mean over all agents' rows, on rank 0."""
@@ -190,7 +199,7 @@ class TabularBlock(Block):
 
     def split(self, z: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         x, y = super().split(z)
-        return self.basis.weights(x), y
+        return np.concatenate([self.basis.weights(own) for own in np.split(x, self.outputs)]), y
 
     def condition(self, problem: TabularProblem, l2: float = 0.0) -> None:
         """Collective: train in a basis that converges faster, given a ridge penalty of `l2`."""

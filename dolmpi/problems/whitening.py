@@ -36,15 +36,32 @@ class Whitening(NamedTuple):
             factor = world.broadcast(factor)
         return cls(scales, np.array(factor, order="C"))
 
+    @property
+    def size(self) -> int:
+        return len(self.scales)
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether it is of a matrix, and not only of a diagonal."""
+        return bool(len(self.factor))
+
+    def whiten(self, gradients: np.ndarray, first: int = 0) -> None:
+        """In place, for each row from column `first` on."""
+        _whiten_gradients(self, gradients, first)
+
+    def restore(self, points: np.ndarray, first: int = 0) -> None:
+        """Likewise: the points that whitened ones stand for."""
+        _restore_points(self, points, first)
+
     def whitened(self, point: np.ndarray) -> np.ndarray:
         scaled = point * self.scales
-        return np.einsum("i,ij->j", scaled, self.factor) if len(self.factor) else scaled
+        return np.einsum("i,ij->j", scaled, self.factor) if self.is_whole else scaled
 
     def solve(self, gradient: np.ndarray) -> np.ndarray:
         """H^-1 gradient."""
         rows = gradient[None].copy()
-        whiten_gradients(self, rows, 0)
-        restore_points(self, rows, 0)
+        self.whiten(rows)
+        self.restore(rows)
         return rows[0]
 
 
@@ -53,7 +70,7 @@ def _factor(unit: np.ndarray) -> np.ndarray:
     which rounding errors would make long steps; those are given a curvature of 1."""
     factor = _damped_cholesky(unit)
     flat = np.eye(len(unit))[factor.diagonal() < _SMALL_PIVOT]
-    restore_points(Whitening(np.ones(len(unit)), factor), flat, 0)
+    Whitening(np.ones(len(unit)), factor).restore(flat)
     flat = flat[np.square(flat).sum(axis=1) > 1 / (3 * _DAMPINGS[0])]
     if not len(flat):
         return factor
@@ -69,8 +86,7 @@ def _damped_cholesky(matrix: np.ndarray) -> np.ndarray:
 
 
 @compiled(fastmath={"contract"})
-def restore_points(whitening: Whitening, rows: np.ndarray, first: int) -> None:
-    """In place, from column `first` on: the points that whitened ones stand for."""
+def _restore_points(whitening: Whitening, rows: np.ndarray, first: int) -> None:
     scales, factor = whitening
     for at in range(len(factor) - 1, -1, -1):  # agents are inside, so L is read only once
         line = factor[at]
@@ -82,8 +98,7 @@ def restore_points(whitening: Whitening, rows: np.ndarray, first: int) -> None:
 
 
 @compiled
-def whiten_gradients(whitening: Whitening, rows: np.ndarray, first: int) -> None:
-    """In place, from column `first` on."""
+def _whiten_gradients(whitening: Whitening, rows: np.ndarray, first: int) -> None:
     scales, factor = whitening
     _divide(rows, first, scales)
     for at in range(len(factor)):

@@ -1,4 +1,4 @@
-"""The worst group's loss, as the default solver sees it."""
+"""A weighted sum of groups' losses, as the default solver sees it."""
 
 from typing import Any
 
@@ -7,43 +7,44 @@ import numpy as np
 from dolmpi.engine.machine import Query
 from dolmpi.problems.gram import one_thread
 from dolmpi.problems.preconditioned import Preconditioned
-from dolmpi.problems.risk import Risk
-from dolmpi.problems.whitening import Whitening, whiten_gradients
-from dolmpi.sets import Simplex
+from dolmpi.problems.whitening import Whitening
 
 _MOST_COUPLING = 2e7  # products that all agents together spend on `_FewGroups` in a step
-_SIMPLEX = Simplex(entropic=False)
 _SPARE_WEIGHT = 0.1  # that the groups share in the curvature, as y may move to any of them
 _STIFFNESS = 0.3  # of y, over the mean of what x's reply gives it
 
 
 def preconditioned(table: Any) -> Preconditioned:
-    groups = len(table.names)
+    groups = len(table.sizes)
     is_few = table.site.agents * groups * (groups + table.size_x) <= _MOST_COUPLING
-    return (_FewGroups if is_few else _ManyGroups)(table)
+    return (_FewGroups if is_few and table.sets[1] else Whitened)(table)
 
 
-def _curvature(table: Any, z: np.ndarray) -> tuple[Risk, np.ndarray]:
-    x, y = np.split(z, [table.size_x])
-    risk, x = table.risk(np.append(x, y + _SPARE_WEIGHT / len(y)))
-    return risk, risk.curvature(risk.gram(x))
+def _whitening(table: Any, z: np.ndarray) -> Whitening:
+    y = table.group_weights(z)
+    y = y + _SPARE_WEIGHT / len(y)
+    return table.risk_under(y / y.sum()).whitening(table.unstretched(z))
 
 
-class _ManyGroups(Preconditioned):
-    """The game as it is stated, with x whitened."""
+class Whitened(Preconditioned):
+    """The problem as it is stated, with x whitened."""
 
     def __init__(self, table: Any) -> None:
         x0, y0 = np.split(table.start[0], [table.size_x])
+        self.is_quadratic = table.output == "linear" and not len(y0)
         super().__init__(table, x0, y0, table.sets)
 
-    def measure(self, z: np.ndarray) -> list[np.ndarray]:
-        return [_curvature(self.table, z)[1]]
+    def measure(self, z: np.ndarray) -> Whitening:
+        return _whitening(self.table, z)
+
+    def whitenings_at(self, z: np.ndarray) -> list[Whitening]:
+        return [self.measured]
 
 
 class _FewGroups(Preconditioned):
     """The game as an equation with no constraint, on which a unit step is nearly Newton's.
 
-    Agents hold x and a point s whose projection on the simplex is y. The equation is
+    Agents hold x and a point s whose projection on its set is y. The equation is
 
         (gradient in x,  stiffness (s - y) - the groups' losses) = 0,
 
@@ -53,11 +54,12 @@ class _FewGroups(Preconditioned):
 
     def __init__(self, table: Any) -> None:
         self.tuning = np.ones(1)  # the stiffness
+        self._y_set = table.sets[1]
         super().__init__(table, np.zeros(table.start.shape[1]), np.zeros(0))
 
     def answer_unwhitened(self, query: Query, batch: int) -> None:
         s, out = (rows[:, self.table.size_x :] for rows in (query.points, query.out))
-        y = _SIMPLEX.nearest(s)
+        y = self._y_set.nearest(s)
         beyond, s[:] = s - y, y
         super().answer_unwhitened(query, batch)
         out[:] = self.tuning * beyond - out
@@ -65,13 +67,12 @@ class _FewGroups(Preconditioned):
 
     def measure(self, z: np.ndarray) -> tuple[Whitening, np.ndarray]:
         """H, and J in its basis, less what all groups have in common."""
-        risk, curvature = _curvature(self.table, self.lifted(z))
-        slopes, groups = risk.slopes(z[: self.table.size_x])[0], self.table.data.train.groups
+        whitening, (risk, x) = _whitening(self.table, z), self.table.risk(z)
+        slopes, groups = risk.score_slopes(x), self.table.data.train.groups
         jacobian = risk.rows.combinations(
             slopes * self.table.data.row_shares[groups], groups, len(self.table.data.row_shares)
         )
-        whitening = Whitening.of(self.site.world, curvature)
-        whiten_gradients(whitening, jacobian, 0)
+        whitening.whiten(jacobian)
         return whitening, jacobian - jacobian.mean(axis=0)
 
     def retuned(self, z: np.ndarray, residual: float) -> np.ndarray:
@@ -102,4 +103,4 @@ class _FewGroups(Preconditioned):
 
     def lifted(self, z: np.ndarray) -> np.ndarray:
         x, s = np.split(z, [self.table.size_x])
-        return np.append(x, _SIMPLEX.nearest(s[None])[0])
+        return np.append(x, self._y_set.nearest(s[None])[0])

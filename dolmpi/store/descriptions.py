@@ -46,7 +46,7 @@ _MATRIX = {
 _ENCODING = {
     "label": {
         "name": str,
-        "classes": lambda own: own == [] or misfit(own, (str, str)) is None,
+        "classes": lambda own: misfit(own, [str]) is None and len(own) != 1,
         "signs": {"*": _is_number},
         "mean": _is_number,
         "scale": _is_number,
