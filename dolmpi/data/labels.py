@@ -18,8 +18,8 @@ from dolmpi.wording import listed
 _USUAL_NAMES = ("label", "target", "y", "class", "labels", "arr_1")
 _POSITIVE_WORDS = ("1", "+", "pos", "positive", "y", "t")
 _NEGATIONS = ("no", "non", "not", "un")
-_MAX_CLASSES = 1000
-_FEW = 20  # different numbers, which may well be classes
+MAX_CLASSES = 1000
+FEW_CLASSES = 20  # different numbers, which may well be classes
 
 
 @dataclass
@@ -115,7 +115,7 @@ def fit_label(parts: Parts, name: str, target: str, positive: str | None, scale:
 
     def is_continuous(table: Table) -> bool:
         found = table[name].take(slice(1000)).categories
-        return sum(map(is_number, found.names[:50])) > _FEW
+        return sum(map(is_number, found.names[:50])) > FEW_CLASSES
 
     if target == "number" and positive is not None:
         raise InputError("positive picks a class, but this problem predicts a number")
@@ -124,7 +124,7 @@ def fit_label(parts: Parts, name: str, target: str, positive: str | None, scale:
             raise InputError(f"the label {name!r} holds many numbers, but two classes are needed")
         target = "number"
     if target != "number":
-        most = _MAX_CLASSES + 1
+        most = MAX_CLASSES + 1
         classes = agree(parts, name, most, lambda c: [h for h, _ in c.most_common(most)])
         # Files from different tools write the negative class as 0 or as -1.
         both = parts.gather(lambda table: {"-1", "0"} <= set(table[name].categories.keys))
@@ -159,9 +159,9 @@ def _multiclass(name: str, classes: Vocabulary) -> Label:
     names = _labelled(classes)
     numbers = list(filter(is_number, names))
     is_fractional = not all(key.lstrip("-").isdigit() for key in numbers)
-    are_many = len(names) > _FEW and (is_fractional or 2 * len(names) > sum(classes.counts))
-    if are_many or len(classes.keys) > _MAX_CLASSES:
-        count = f"over {_MAX_CLASSES:,}" if len(classes.keys) > _MAX_CLASSES else len(names)
+    are_many = len(names) > FEW_CLASSES and (is_fractional or 2 * len(names) > sum(classes.counts))
+    if are_many or len(classes.keys) > MAX_CLASSES:
+        count = f"over {MAX_CLASSES:,}" if len(classes.keys) > MAX_CLASSES else len(names)
         raise InputError(
             f"the label {name!r} has {count} different values, too many for classes"
             + '; to predict a number, use kind = "ridge" or "robust-ridge"' * bool(numbers)

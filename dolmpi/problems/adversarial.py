@@ -7,7 +7,8 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from dolmpi.data.dataset import load
+from dolmpi.data.dataset import Dataset, load
+from dolmpi.data.labels import FEW_CLASSES, MAX_CLASSES
 from dolmpi.data.shard import Shard
 from dolmpi.engine.jit import compiled, inlined
 from dolmpi.engine.machine import Query
@@ -22,6 +23,7 @@ from dolmpi.problems.risk import Risk
 from dolmpi.problems.site import Site
 from dolmpi.problems.tabular import SEPARABLE, TabularBlock, TabularProblem
 from dolmpi.sets import Ball, Box
+from dolmpi.wording import listed
 
 _LOGISTIC, _SQUARE, _CAUCHY = range(3)
 _GRID, _REFINEMENTS = 17, 6
@@ -61,6 +63,7 @@ class Adversarial(TabularProblem):
     radius: float = option(0.1, "of a row's perturbation, in standard deviations", at_least=0)
     l2: float = option(0.0, "the weight of the ridge penalty", at_least=0)
     intercept: bool | None = option(None, "add an intercept; true but for the shared attack")
+    ordinal: bool | None = option(None, "the label's few whole numbers are amounts, not classes")
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -72,6 +75,9 @@ class Adversarial(TabularProblem):
 
     def build(self, site: Site) -> Block:
         return AdversarialBlock(self, site)
+
+    def as_resumed(self) -> "Adversarial":
+        return replace(self, ordinal=True)
 
 
 class _Data(NamedTuple):
@@ -135,6 +141,8 @@ class AdversarialBlock(TabularBlock):
     def __init__(self, problem: Adversarial, site: Site) -> None:
         dataset = load(problem, site.world, site.agents, site.seed, target="auto")
         self.problem, is_shared = problem, problem.attack == "shared"
+        if not (dataset.binary or is_shared or problem.ordinal):
+            _refuse_classes(dataset, site)
         self.intercept = not is_shared if problem.intercept is None else problem.intercept
         loss = _CAUCHY if is_shared else _LOGISTIC if dataset.binary else _SQUARE
         self.output = "logistic" if loss == _LOGISTIC else "linear"
@@ -246,6 +254,23 @@ class AdversarialBlock(TabularBlock):
         square /= np.diff(self.data.train.bounds)
         coupling = {_LOGISTIC: 0.25, _SQUARE: square, _CAUCHY: 0.5}[self.data.loss]
         return np.column_stack([of_x, stretch * coupling / of_x + 2 * (self.data.loss == _CAUCHY)])
+
+
+def _refuse_classes(dataset: Dataset, site: Site) -> None:
+    """Collective. Whole numbers may be classes if they are few, or count up from 0 or 1."""
+    label = dataset.encoding.label
+    own = np.unique(dataset.train.target)[: MAX_CLASSES + 1] * label.scale + label.mean
+    values = np.unique(np.concatenate(site.world.allgather(own)))
+    if len(values) > MAX_CLASSES or not np.allclose(values, values.round(), rtol=1e-12, atol=1e-9):
+        return
+    is_count = values[0].round() in (0, 1) and np.allclose(np.diff(values), 1)
+    if (len(values) <= FEW_CLASSES or is_count) and 2 * len(values) <= dataset.counts.sum():
+        raise InputError(
+            f"the label {label.name!r} holds {len(values)} whole numbers "
+            f"({listed(round(value) for value in values)}), which may be classes. If they are, use "
+            'kind = "logistic" or "robust-logistic", or set positive to tell one from the rest. '
+            "If they are amounts, such as ratings, set ordinal = true"
+        )
 
 
 class _PreconditionedAttack(LeastRisk):

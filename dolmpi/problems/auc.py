@@ -11,6 +11,7 @@ from dolmpi.data.rows import row_add, row_dot
 from dolmpi.data.shard import Shard
 from dolmpi.engine.jit import compiled
 from dolmpi.engine.machine import Query
+from dolmpi.options import option
 from dolmpi.problems.base import Block
 from dolmpi.problems.batches import batch_row, draw_batch, served_players
 from dolmpi.problems.least_risk import LeastRisk
@@ -27,7 +28,10 @@ class AUC(TabularProblem):
     With x = (w, a, b), y = alpha, a row's score s = w.u and the pooled positive share p:
 
         E[(1 - p) (s - a)^2 [+] + p (s - b)^2 [-] + 2 (1 + alpha) s (p [-] - (1 - p) [+])]
-            - p (1 - p) alpha^2
+            - p (1 - p) alpha^2 + p (1 - p) l2 |w|^2 / 2
+
+    Args:
+        l2: a ridge penalty, on top of the mean of (1 - s + t)^2 over all pairs of scores.
 
     Examples:
         >>> from sklearn.datasets import load_breast_cancer
@@ -38,6 +42,8 @@ class AUC(TabularProblem):
     """
 
     kind = "auc"
+
+    l2: float | None = option(None, "the weight of a ridge penalty", at_least=0)
 
     def adapts(self, site: Site) -> bool:
         """Under other weights, the objective is not a function of the classes' moments."""
@@ -50,6 +56,7 @@ class AUC(TabularProblem):
 class _Data(NamedTuple):
     train: Shard
     prior: float
+    ridge: np.ndarray  # for each weight; empty without a penalty
     batch: int
 
 
@@ -68,6 +75,8 @@ def _gradients(query: Query, data: _Data) -> None:
                 continue
             if for_x:
                 out[: width + 2] = 0.0
+                for at in range(len(data.ridge)):
+                    out[at] = data.ridge[at] * z[at]
             batch, total = draw_batch(query, data.train, agent, draw, data.batch), 0.0
             share = 1 / batch.size
             for place in range(batch.size):
@@ -96,8 +105,10 @@ class AUCBlock(TabularBlock):
         x0 = np.zeros(dataset.train.features.width + 2)
         super().__init__(problem, site, dataset, x0, np.zeros(1))
         self.is_convex &= site.objective == "pooled"
-        self.condition(problem)
-        self.data = _Data(dataset.train, dataset.positive_share, self.batch)
+        self.l2, prior = problem.l2 or 0.0, dataset.positive_share
+        self.condition(problem, self.l2 / 4)
+        ridge = prior * (1 - prior) * self.l2 * self.basis.lengths() ** 2
+        self.data = _Data(dataset.train, prior, ridge if self.l2 else np.zeros(0), self.batch)
         self.evaluation_cost = self.cost_of(passes=3)
 
     def preconditioned(self) -> Block:
@@ -107,11 +118,12 @@ class AUCBlock(TabularBlock):
         return {f"{name}auc": self._area(shard, z) for name, shard in self.shards().items()}
 
     def objective(self, z: np.ndarray) -> float:
-        """The mean of (1 - s + t)^2 over the scores s of positive rows and t of negative ones."""
-        high, low = self.mean_scores(self.unstretched(z))
-        scores = self.pooled.scores(self.unstretched(z))
-        scores = scores - np.where(self.pooled.target > 0, high, low)
-        return 2 * self.pooled.sums(self._risk.shares * scores**2)[0] + (1 - high + low) ** 2
+        """The mean of (1 - s + t)^2 over the scores s of positive rows and t of negative ones,
+        with the penalty."""
+        high, low = self.mean_scores(w := self.unstretched(z))
+        scores = self.pooled.scores(w) - np.where(self.pooled.target > 0, high, low)
+        spread = 2 * self.pooled.sums(self._risk.shares * scores**2)[0]
+        return spread + (1 - high + low) ** 2 + self.l2 * np.square(w).sum() / 2
 
     def risk(self, z: np.ndarray) -> tuple[Risk, np.ndarray]:
         """Least squares with an intercept, in which both classes weigh the same. At the optima,
@@ -143,9 +155,8 @@ class AUCBlock(TabularBlock):
         train, prior = self.dataset.train, self.data.prior
         rows = PooledRows(self.site, train, True, self.basis.lengths())
         rows.costs = self.pooled.costs
-        return Risk(
-            rows, self.shares() / np.where(train.target > 0, 2 * prior, 2 - 2 * prior), False
-        )
+        shares = self.shares() / np.where(train.target > 0, 2 * prior, 2 - 2 * prior)
+        return Risk(rows, shares, False, self.l2 / 4)
 
     def curvatures(self) -> np.ndarray:
         """Each row is as if it had one more feature, for a or b, and weighed 2 (1 - p) or 2 p."""
@@ -153,7 +164,7 @@ class AUCBlock(TabularBlock):
         weights = 1 + train.target * (1 - 2 * self.data.prior)
         mean, single = self.row_spectra(weights)
         own = np.add.reduceat(weights, train.bounds[:-1]) / np.diff(train.bounds)
-        return mean + own + (single + 2) / (self.batch or np.inf)
+        return mean + own + (single + 2) / (self.batch or np.inf) + self.data.ridge.max(initial=0)
 
     def _area(self, shard: Shard, centroid: np.ndarray) -> float:
         """The exact AUC, ties counting half. Only sorted scores leave a rank."""

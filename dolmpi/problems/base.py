@@ -66,6 +66,10 @@ class Problem(Options):
         """With the keys that `build` chooses filled in."""
         return self
 
+    def as_resumed(self) -> "Problem":
+        """For a run that has begun, perhaps before this version asked a question of new ones."""
+        return self
+
 
 class Breakdown(NamedTuple):
     """As `Result` has them."""

@@ -6,7 +6,6 @@ x holds each class's weights and intercept in turn. Arrays by row have a line fo
 import math
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import NamedTuple
 
 import numpy as np
 
@@ -49,7 +48,8 @@ def chances_and_losses(scores: np.ndarray, target: np.ndarray) -> tuple[np.ndarr
     return chances, losses
 
 
-class ClassWhitening(NamedTuple):
+@dataclass(frozen=True)
+class ClassWhitening:
     """A `Whitening` of each class's own curvature. Adding one vector to every class's weights
     changes no chance, so that part of a point or a gradient is taken out."""
 

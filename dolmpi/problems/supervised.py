@@ -42,15 +42,16 @@ class Logistic(LinearModel):
     """Logistic regression on two classes or more: the mean log loss + l2 |w|^2 / 2.
 
     With two classes x is the weights and then the intercept. With more, the model is a softmax, and
-    x holds those of each class in turn. It also takes the keys of every table, such as `data`.
+    x holds those of each class in turn.
 
     Args:
         l2: the ridge penalty, which spares the intercept. scikit-learn's C is 1 / (l2 rows).
         intercept: whether to add one.
 
     Examples:
-        >>> problem = dm.Logistic(data="data/tables/penguins.csv", label="species")
-        >>> dm.solve(problem, verbose=False).metrics["accuracy"] > 0.99
+        >>> from sklearn.datasets import load_iris
+        >>> problem = dm.Logistic(data=load_iris(as_frame=True).frame, label="target")
+        >>> dm.solve(problem).metrics["accuracy"] > 0.95
         True
     """
 
@@ -61,16 +62,17 @@ class Logistic(LinearModel):
 class Ridge(LinearModel):
     """Ridge regression: the mean of (score - label)^2 / 2, + l2 |w|^2 / 2.
 
-    x is the weights and then the intercept. It also takes the keys of every table, such as `data`.
+    x is the weights and then the intercept.
 
     Args:
         l2: the ridge penalty, which spares the intercept. scikit-learn's alpha is l2 rows.
         intercept: whether to add one.
 
     Examples:
-        >>> problem = dm.Ridge(data="data/tables/penguins.csv", label="body_mass_g")
-        >>> round(dm.solve(problem, verbose=False).metrics["rmse"], -2)
-        300.0
+        >>> from sklearn.datasets import load_diabetes
+        >>> problem = dm.Ridge(data=load_diabetes(as_frame=True).frame, label="target")
+        >>> round(dm.solve(problem).metrics["rmse"])
+        53
     """
 
     kind = "ridge"
@@ -94,10 +96,10 @@ class RobustLogistic(RobustModel):
         intercept: whether to add one.
 
     Examples:
-        >>> problem = dm.RobustLogistic(
-        ...     data="data/tables/penguins.csv", label="sex", group="species"
-        ... )
-        >>> dm.solve(problem, verbose=False).metrics["worst_group_accuracy"] > 0.85
+        >>> from sklearn.datasets import load_iris
+        >>> flowers = load_iris(as_frame=True).frame
+        >>> problem = dm.RobustLogistic(data=flowers, label="target", group="target")
+        >>> dm.solve(problem).metrics["worst_group_accuracy"] > 0.9
         True
     """
 
@@ -115,11 +117,11 @@ class RobustRidge(RobustModel):
         intercept: whether to add one.
 
     Examples:
-        >>> problem = dm.RobustRidge(
-        ...     data="data/tables/penguins.csv", label="body_mass_g", group="island", cvar=0.5
-        ... )
-        >>> dm.solve(problem, verbose=False).status
-        'converged'
+        >>> from sklearn.datasets import load_diabetes
+        >>> patients = load_diabetes(as_frame=True).frame
+        >>> problem = dm.RobustRidge(data=patients, label="target", group="sex")
+        >>> round(dm.solve(problem).metrics["worst_group_rmse"])
+        54
     """
 
     kind = "robust-ridge"

@@ -94,6 +94,7 @@ def carry_on(
         if algorithm is not None:
             algorithm = _with_chosen_steps(algorithm, table)
         spec = Spec.from_table(table, path, world, problem, algorithm)
+        spec = dataclasses.replace(spec, problem=spec.problem.as_resumed())
         return execute(spec, world, outputs, resumed)
 
 

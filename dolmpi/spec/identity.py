@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 Facts = dict[str, str]
 
 NUMBER_TYPE, _SHARES = "the number type", "the agents' shares of the data"
-_MAY_CHANGE = ("steps", "budget", "tol", "checkpoint.every_seconds")
+_MAY_CHANGE = ("steps", "budget", "tol", "checkpoint.every_seconds", "problem.ordinal")
 _DATA_KEYS = ("problem.data", "problem.payoffs", "problem.matrices")  # known by their contents
 
 

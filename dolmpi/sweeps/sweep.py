@@ -106,4 +106,7 @@ def saved_plan(folder: Path, trials: int | None, world: World) -> tuple[list[Cel
         saved = [Point(cell["labels"], cell["spec"]) for cell in listing], manifest["trials"]
     found, before = world.broadcast(saved)
     trials = _SweepOptions(before if trials is None else trials).trials
-    return build_cells(found, folder, world.size), trials
+    cells = build_cells(found, folder, world.size)
+    problems = {id(cell.spec.problem): cell.spec.problem.as_resumed() for cell in cells}
+    specs = (dataclasses.replace(c.spec, problem=problems[id(c.spec.problem)]) for c in cells)
+    return [cell._replace(spec=spec) for cell, spec in zip(cells, specs, strict=True)], trials

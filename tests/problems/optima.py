@@ -15,18 +15,19 @@ cvxpy = pytest.importorskip("cvxpy")
 def pooled(problem, agents, intercept=False):
     """The encoded features, the target and the groups (else the agents), in the agents' order."""
     group = getattr(problem, "group", None)
-    dataset = load(problem, World(), agents, 0, target="auto", group=group)
+    target = getattr(problem, "target", "auto")
+    dataset = load(problem, World(), agents, 0, target=target, group=group)
     features = sparse.csr_array(as_matrix(dataset.train.features)).toarray()
     features = np.column_stack([features, np.ones((len(features), int(intercept)))])
     groups = dataset.train.groups if group else np.repeat(np.arange(agents), dataset.counts)
     return features, dataset.train.target, groups
 
 
-def auc_weights(features, target):
+def auc_weights(features, target, l2=0):
     """They minimise the mean of (1 - w.(u - v))^2 over positive rows u and negative rows v."""
     classes = features[target > 0], features[target < 0]
     gap = classes[0].mean(axis=0) - classes[1].mean(axis=0)
-    scatter = sum(np.cov(rows.T, bias=True) for rows in classes)
+    scatter = sum(np.cov(rows.T, bias=True) for rows in classes) + l2 / 2 * np.eye(len(gap))
     return np.linalg.lstsq(scatter + np.outer(gap, gap), gap, rcond=1e-11)[0]
 
 
@@ -115,6 +116,32 @@ def _solved(objective, x):
     return x.value
 
 
+def _supervised(problem, features, target, groups):
+    """Several classes have a row of x each. CVaR is in Rockafellar and Uryasev's form."""
+    classes = int(target.max()) + 1 if problem.target == "classes" and target.min() == 0 else 1
+    x, sizes = cvxpy.Variable((classes, features.shape[1])), np.bincount(groups)
+    if classes > 1:
+        scores = features @ x.T
+        own = cvxpy.sum(cvxpy.multiply(np.eye(classes)[target.astype(int)], scores), axis=1)
+        losses = cvxpy.log_sum_exp(scores, axis=1) - own
+    elif problem.target == "classes":
+        losses = cvxpy.logistic(-cvxpy.multiply(target, features @ x[0]))
+    else:
+        losses = cvxpy.square(features @ x[0] - target) / 2
+    means = (groups == np.arange(len(sizes))[:, None]) / sizes[:, None] @ losses
+    share = getattr(problem, "cvar", 1) or 1 / len(target)
+    caps, level = np.minimum(sizes / len(target) / share, 1), cvxpy.Variable()
+    penalty = problem.l2 * cvxpy.sum_squares(x[:, : features.shape[1] - problem.intercept]) / 2
+
+    def value(point):
+        x.value = point.reshape(x.shape)
+        found = means.value
+        return min(at + caps @ np.maximum(found - at, 0) for at in found) + penalty.value
+
+    loss = caps @ means if share == 1 else level + caps @ cvxpy.pos(means - level)
+    return value, _solved(loss + penalty, x).flatten()
+
+
 def reference(problem, agents):
     """A convex problem's objective, as a function of `result.x`, and a point where it is least."""
     intercept = getattr(problem, "intercept", False) is not False
@@ -123,12 +150,17 @@ def reference(problem, agents):
     weights = slice(size - intercept)
     if problem.kind == "auc":
         positives, negatives = features[target > 0], features[target < 0]
+        l2 = problem.l2 or 0
 
         def pairwise(x):
             high, low = positives @ x[:size], negatives @ x[:size]
-            return high.var() + low.var() + (1 - high.mean() + low.mean()) ** 2
+            spread = high.var() + low.var() + l2 * x[:size] @ x[:size] / 2
+            return spread + (1 - high.mean() + low.mean()) ** 2
 
-        return pairwise, np.append(auc_weights(features, target), [0, 0])
+        return pairwise, np.append(auc_weights(features, target, l2), [0, 0])
+
+    if problem.kind.endswith(("logistic", "ridge")) and problem.kind != "per-sample-logistic":
+        return _supervised(problem, features, target, groups)
 
     x = cvxpy.Variable(size)
     margins = cvxpy.multiply(target, features @ x)
@@ -137,15 +169,11 @@ def reference(problem, agents):
         excess = cvxpy.pos(cvxpy.logistic(-margins) - level + penalty / rows)
         best = _solved(level + cvxpy.sum_squares(excess) / (2 * penalty), x)
         return lambda x: per_sample_primal(x, features, target, 0, penalty), best
-    if problem.kind == "robust-logistic":
-        means = (groups == np.arange(groups.max() + 1)[:, None]) / np.bincount(groups)[:, None]
-        loss = cvxpy.max(means @ cvxpy.logistic(-margins))
+    harm = problem.radius * cvxpy.norm(x[weights], 1 if problem.attack == "linf" else 2)
+    if set(np.unique(target)) == {-1, 1}:
+        loss = cvxpy.sum(cvxpy.logistic(harm - margins)) / rows
     else:
-        harm = problem.radius * cvxpy.norm(x[weights], 1 if problem.attack == "linf" else 2)
-        if set(np.unique(target)) == {-1, 1}:
-            loss = cvxpy.sum(cvxpy.logistic(harm - margins)) / rows
-        else:
-            loss = cvxpy.sum(cvxpy.square(cvxpy.abs(features @ x - target) + harm)) / (2 * rows)
+        loss = cvxpy.sum(cvxpy.square(cvxpy.abs(features @ x - target) + harm)) / (2 * rows)
     objective = loss + problem.l2 * cvxpy.sum_squares(x[weights]) / 2
 
     def value(point):

@@ -16,7 +16,9 @@ CLASSES, NUMBERS = {"label": "bought", "drop": "spent"}, {"label": "spent", "dro
 RIDGE = {"l2": st.sampled_from([0, 1e-3, 0.1]), "intercept": st.booleans()}
 ATTACK = {"attack": st.sampled_from(["l2", "linf"]), "radius": st.sampled_from([0, 0.05, 0.3, 5])}
 KINDS = {
-    "auc": (dm.AUC, CLASSES, {}),
+    "auc": (dm.AUC, CLASSES, {"l2": RIDGE["l2"]}),
+    "classes": (dm.Logistic, {"label": "region", "drop": "town"}, RIDGE),
+    "robust numbers": (dm.RobustRidge, NUMBERS, RIDGE | {"cvar": st.sampled_from([None, 0.6, 1])}),
     "robust": (dm.RobustLogistic, CLASSES, RIDGE | {"group": st.sampled_from([None, "region"])}),
     "attacked classes": (dm.Adversarial, CLASSES, RIDGE | ATTACK),
     "attacked numbers": (dm.Adversarial, NUMBERS, RIDGE | ATTACK),
@@ -52,7 +54,7 @@ def test_no_point_gives_a_bound_above_the_optimum(kind, tmp_path_factory, data, 
         found = block.final_metrics(z)
         assert found["objective"] == pytest.approx(objective(block.split(z)[0]), rel=1e-7)
         assert found["objective"] - found["duality_gap"] <= least + 1e-9
-        if not distance and kind != "robust":  # whose bound needs the right y too
+        if not distance and "robust" not in kind:  # whose bound needs the right y too
             assert found["duality_gap"] <= 2e-3 * least
 
 

@@ -19,11 +19,19 @@ pytestmark = pytest.mark.filterwarnings("ignore:Solution may be inaccurate")
 
 FASHION = Path("/usr/share/datasets/fashion-mnist")
 CLASSES, NUMBERS = {"label": "bought", "drop": "spent"}, {"label": "spent", "drop": "bought"}
+REGIONS = {"label": "region", "drop": ["spent", "town"]}
 PROBLEMS = {
     "auc": (dm.AUC, CLASSES),
     "agents": (dm.RobustLogistic, CLASSES),
     "rare groups": (dm.RobustLogistic, CLASSES | {"group": "town"}),
     "no ridge": (dm.RobustLogistic, CLASSES | {"group": "region", "l2": 0}),
+    "auc, ridge": (dm.AUC, CLASSES | {"l2": 0.3}),
+    "plain": (dm.Logistic, CLASSES),
+    "plain numbers": (dm.Ridge, NUMBERS),
+    "worst regression": (dm.RobustRidge, NUMBERS | {"group": "region"}),
+    "cvar": (dm.RobustLogistic, CLASSES | {"group": "town", "cvar": 0.3}),
+    "four classes": (dm.Logistic, REGIONS),
+    "four classes, cvar": (dm.RobustLogistic, REGIONS | {"group": "bought", "cvar": 0.8}),
     "l2, classes": (dm.Adversarial, CLASSES),
     "linf, classes": (dm.Adversarial, CLASSES | {"attack": "linf", "radius": 0.02}),
     "l2, numbers": (dm.Adversarial, NUMBERS | {"l2": 0.01}),
@@ -147,7 +155,7 @@ def test_a_log_with_no_fixed_point_converges_to_the_least_error(tmp_path):
     assert result.metrics["mspbe"] == pytest.approx(4, rel=1e-3)
 
 
-@pytest.mark.parametrize("name", ["rare groups", "linf, numbers", "per-sample"])
+@pytest.mark.parametrize("name", ["rare groups", "four classes", "linf, numbers", "per-sample"])
 def test_a_run_goes_on_from_any_state_as_if_it_had_never_stopped(name, table):
     cls, keys = PROBLEMS[name]
     problem = cls(data=table, batch=4, **keys)

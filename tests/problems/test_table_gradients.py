@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from problems.optima import group_losses, pooled
 from problems.tables import build, customers, saved, walk
+from scipy.special import logsumexp
 
 import dolmpi as dm
 from dolmpi.engine.machine import FRESH
@@ -13,11 +14,23 @@ def auc(x, y, features, target, _):
     scores, p, is_positive = features @ x[:-2], np.mean(target > 0), target > 0
     spread = np.where(is_positive, (1 - p) * (scores - x[-2]) ** 2, p * (scores - x[-1]) ** 2)
     coupling = 2 * (1 + y[0]) * scores * np.where(is_positive, p - 1, p)
-    return (spread + coupling).mean() - p * (1 - p) * y[0] ** 2
+    return (spread + coupling).mean() + p * (1 - p) * (0.1 * x[:-2] @ x[:-2] / 2 - y[0] ** 2)
 
 
 def robust(x, y, *rows):
     return y @ group_losses(x, *rows) + 0.1 * x[:-1] @ x[:-1] / 2
+
+
+def softmax(x, _, features, target, __):
+    lines = x.reshape(4, -1)
+    scores = features @ lines.T
+    losses = logsumexp(scores, axis=1) - scores[np.arange(len(target)), target.astype(int)]
+    return losses.mean() + 0.1 * np.square(lines[:, :-1]).sum() / 2
+
+
+def robust_squares(x, y, features, target, groups):
+    losses = np.bincount(groups, (features @ x - target) ** 2 / 2) / np.bincount(groups)
+    return y @ losses + 0.1 * x[:-1] @ x[:-1] / 2
 
 
 def per_sample(x, y, features, target, _):
@@ -40,9 +53,11 @@ def shared(x, y, features, target, _):
 
 CLASSES, NUMBERS = {"label": "bought", "drop": "spent"}, {"label": "spent", "drop": "bought"}
 CASES = {
-    "auc": (dm.AUC, CLASSES, auc),
+    "auc": (dm.AUC, CLASSES | {"l2": 0.1}, auc),
     "agents": (dm.RobustLogistic, CLASSES | {"l2": 0.1}, robust),
     "groups": (dm.RobustLogistic, CLASSES | {"l2": 0.1, "group": "region"}, robust),
+    "softmax": (dm.Logistic, {"label": "region", "l2": 0.1}, softmax),
+    "squares": (dm.RobustRidge, NUMBERS | {"l2": 0.1, "cvar": 0.5}, robust_squares),
     "per-sample": (dm.PerSampleLogistic, CLASSES | {"lam": 0.1, "penalty": 2}, per_sample),
     "attacked classes": (dm.Adversarial, CLASSES | {"l2": 0.1, "radius": 0.02}, attacked_classes),
     "attacked numbers": (dm.Adversarial, NUMBERS | {"attack": "linf"}, attacked_numbers),
