@@ -65,10 +65,20 @@ class WeightedLossBlock(TabularBlock):
         self.condition(problem, problem.l2 * (1 if loss == SQUARE else 4))
         ridge = np.append(problem.l2 * self.basis.lengths() ** 2, [0.0] * problem.intercept)
         train = dataset.train._replace(groups=groups)
-        held = train, stratify(train, sizes), 1 / sizes, site.own(self.weights).copy()
-        model = np.tile(ridge, outputs), sizes / sizes.sum(), loss, problem.intercept, self.batch
-        room = np.zeros(CHUNK, np.int64), np.zeros((outputs, CHUNK)), np.zeros((3, CHUNK))
-        self.data = GroupData(*held, *model, *room)
+        self.data = GroupData(
+            train,
+            stratify(train, sizes),
+            row_shares=1 / sizes,
+            weights=site.own(self.weights).copy(),
+            ridge=np.tile(ridge, outputs),
+            fixed_y=sizes / sizes.sum(),
+            loss=loss,
+            intercept=problem.intercept,
+            batch=self.batch,
+            drawn=np.zeros(CHUNK, np.int64),
+            scores=np.zeros((outputs, CHUNK)),
+            room=np.zeros((3, CHUNK)),
+        )
         if loss == SQUARE:
             deviations = train.target - self.pooled.sums(train.target)[0] / self.pooled.count
             self.negligible = _EXACT_FIT * self.pooled.sums(deviations**2)[0] / self.pooled.count
@@ -123,7 +133,7 @@ class WeightedLossBlock(TabularBlock):
         """Collective: each group's loss, right answers and rows, added up, on rank 0."""
         target = shard.target
         if self.data.loss == SOFTMAX:
-            per_row = [chances_and_losses(scores.T, target)[1], scores.argmax(axis=1) == target]
+            per_row = [chances_and_losses(scores, target)[1], scores.argmax(axis=0) == target]
         elif self.data.loss == LOGISTIC:
             per_row = [logistic.losses(target * scores), (scores > 0) == (target > 0)]
         else:

@@ -77,7 +77,10 @@ class ClassWhitening:
         lines = zip(self.parts, point.reshape(len(self.parts), -1), strict=True)
         return np.concatenate([part.whitened(line) for part, line in lines])
 
-    solve = Whitening.solve
+    def solve(self, gradient: np.ndarray) -> np.ndarray:
+        self.whiten(rows := gradient[None].copy())
+        self.restore(rows)
+        return rows[0]
 
     def _centre(self, rows: np.ndarray, first: int) -> None:
         for row in rows:

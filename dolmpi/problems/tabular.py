@@ -164,9 +164,9 @@ class TabularBlock(Block):
         return {prefix: shard for prefix, shard in both.items() if shard}
 
     def scores(self, shard: Shard, z: np.ndarray) -> np.ndarray:
-        """One for each row; with several outputs, a row of them."""
+        """Of each row; with several outputs, a line of them for each."""
         lines = linear_scores(shard.features, self._lines(z), self.intercept)
-        return lines.T if self.outputs > 1 else lines[0]
+        return lines if self.outputs > 1 else lines[0]
 
     def _lines(self, z: np.ndarray) -> np.ndarray:
         """Each output's weights and intercept."""

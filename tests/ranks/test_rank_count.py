@@ -4,6 +4,7 @@ import cases
 import numpy as np
 import pytest
 from problems.monotone import draw_case
+from problems.tables import customers
 from reference import balanced_matrix, directed_matrix
 
 import dolmpi as dm
@@ -118,6 +119,16 @@ def test_tables(same_alone, world, common_path, own_files):
     problem = dm.AUC(data=common_path / ("{agent}.csv" if own_files else "all.csv"), label="label")
     result = same_alone(problem, None, directed_matrix(6), steps=200)
     assert result.metrics["auc"] > 0.8
+
+
+@pytest.mark.parametrize("kind", ["classes", "cvar"])
+def test_tables_with_skewed_sites(same_alone, kind):
+    rows = {"data": customers(300), "split": "dirichlet", "concentration": 0.2}
+    problem = {
+        "classes": dm.RobustLogistic(label="region", **rows),
+        "cvar": dm.RobustRidge(label="spent", group="region", cvar=0.3, **rows),
+    }[kind]
+    assert same_alone(problem, None, directed_matrix(6), steps=None).status == "converged"
 
 
 def test_bad_input_on_one_rank_is_raised_on_all():
