@@ -17,15 +17,19 @@ _BLOCK = 4  # dense rows that share each read of the weights
 def write_scores(
     features: Rows, rows: np.ndarray, x: np.ndarray, intercept: bool, scores: np.ndarray
 ) -> None:
-    size, blocked = features.width + intercept, _blocked(features, len(rows), len(scores))
-    for at in range(0, blocked, _BLOCK):
-        for output in range(len(scores)):
-            weights = x[output * size :]
-            offset = weights[features.width] if intercept else 0.0
-            _score_block(features, rows[at:], weights, offset, scores[output, at:])
+    size = features.width + intercept
+    if _is_blocked(features, len(scores)):
+        for at in range(0, len(rows), _BLOCK):
+            for output in range(len(scores)):
+                weights = x[output * size :]
+                offset = weights[features.width] if intercept else 0.0
+                found = _score_block(features, rows[at:], weights)
+                for place in range(min(_BLOCK, len(rows) - at)):
+                    scores[output, at + place] = found[place] + offset
+        return
     for output in range(len(scores)):
         weights, line = x[output * size :], scores[output]
-        for at in range(blocked, len(rows)):
+        for at in range(len(rows)):
             line[at] = row_score(features, rows[at], weights, intercept)
 
 
@@ -34,7 +38,8 @@ def add_slopes(
     features: Rows, rows: np.ndarray, slopes: np.ndarray, intercept: bool, out: np.ndarray
 ) -> None:
     """Add the gradient in x of the sum of slope * score."""
-    size, blocked = features.width + intercept, _blocked(features, len(rows), len(slopes))
+    size = features.width + intercept
+    blocked = len(rows) - len(rows) % _BLOCK if _is_blocked(features, len(slopes)) else 0
     for at in range(0, blocked, _BLOCK):
         for output in range(len(slopes)):
             own, line = out[output * size :], slopes[output, at:]
@@ -49,31 +54,28 @@ def add_slopes(
 
 
 @inlined
-def _blocked(features: Rows, rows: int, outputs: int) -> int:
-    """How many of the rows go in blocks."""
-    is_dense = len(features.values) > 0 and len(features.columns) == 0
-    return rows - rows % _BLOCK if is_dense and outputs > 1 else 0
+def _is_blocked(features: Rows, outputs: int) -> bool:
+    return outputs > 1 and len(features.values) > 0 and len(features.columns) == 0
 
 
 @inlined
 def _block(features: Rows, rows: np.ndarray) -> tuple[np.ndarray, ...]:
-    values, starts = features.values, features.starts
-    a, b, c, d = starts[rows[0]], starts[rows[1]], starts[rows[2]], starts[rows[3]]
-    return values[a:], values[b:], values[c:], values[d:]
+    """A short block repeats its last row, so that no score depends on where a rank's rows end."""
+    values, starts, last = features.values, features.starts, len(rows) - 1
+    a, b, c, d = rows[0], rows[min(1, last)], rows[min(2, last)], rows[min(3, last)]
+    return values[starts[a] :], values[starts[b] :], values[starts[c] :], values[starts[d] :]
 
 
 @inlined(fastmath={"reassoc", "contract"})
-def _score_block(
-    features: Rows, rows: np.ndarray, weights: np.ndarray, offset: float, out: np.ndarray
-) -> None:
+def _score_block(features: Rows, rows: np.ndarray, weights: np.ndarray) -> tuple[float, ...]:
     a, b, c, d = _block(features, rows)
-    of_a = of_b = of_c = of_d = offset
+    of_a = of_b = of_c = of_d = 0.0
     for at in range(features.width):
         of_a += a[at] * weights[at]
         of_b += b[at] * weights[at]
         of_c += c[at] * weights[at]
         of_d += d[at] * weights[at]
-    out[0], out[1], out[2], out[3] = of_a, of_b, of_c, of_d
+    return of_a, of_b, of_c, of_d
 
 
 @inlined(fastmath={"contract"})
