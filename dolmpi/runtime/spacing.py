@@ -10,6 +10,7 @@ from dolmpi.spec.spec import MonitorOptions, Settings
 
 MOST_RECORDS = 10_000_000
 _USUAL_ROWS = 2500
+_SMALL_TABLE = 10_000_000  # rows times unknowns, which take some milliseconds to evaluate
 _RESOLUTION = 50  # where records thin out, the next is within a 50th of the steps so far
 
 
@@ -37,6 +38,9 @@ class Spacing:
     def __init__(self, block: Block, options: MonitorOptions, tests_tol: bool) -> None:
         self._block, self._options, self._tests_tol = block, options, tests_tol
         self._least = 10 if _is_large(block) else 1
+        dataset = getattr(block, "dataset", None)
+        entries = dataset.counts.sum() * block.start.shape[1] if dataset else math.inf
+        self._is_small_table = entries <= _SMALL_TABLE
         self._checks = 0, 0  # the last two that were worked out
 
     def every(self, step: int) -> tuple[int, float]:
@@ -86,6 +90,8 @@ class Spacing:
         if self._tests_tol:
             passes = max(cost - block.pause_cost, 1)
             return max(step / _RESOLUTION, min(step / 20, 20 * cost), passes)
+        if step < 2 * cost and self._is_small_table:  # so that a short run, too, has a curve
+            return min(max(2 * step, 1), 2 * cost - step)
         return max(step / 20, min(max(step, 2 * cost), 20 * cost), 1)
 
 

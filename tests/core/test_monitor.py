@@ -71,3 +71,14 @@ def test_a_callback_sees_each_record_and_can_stop_the_run():
 def test_a_long_run_records_less_often(steps, every):
     result = dm.solve(dm.Bilinear(size=1), dm.DOL(0.1), steps=steps, verbose=False)
     assert result.history["step"][1] == every
+
+
+@pytest.mark.parametrize(
+    ("keys", "steps", "first"), [({}, None, [0, 1, 3]), ({"batch": 1}, 100, [0, 10, 30, 90, 100])]
+)
+def test_a_short_run_on_a_table_is_evaluated_along_the_way(keys, steps, first, tmp_path):
+    features = np.random.default_rng(0).standard_normal((400, 3))
+    np.savez(tmp_path / "rows.npz", X=features, y=np.arange(400) % 2)
+    problem = dm.AUC(data=tmp_path / "rows.npz", **keys)
+    history = dm.solve(problem, network=RING, steps=steps, verbose=False).history
+    assert history["step"][~np.isnan(history["auc"])].tolist()[: len(first)] == first
