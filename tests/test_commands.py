@@ -26,6 +26,8 @@ if __name__ == "__main__":
     dm.solve(problem, dm.DOL(0.1), dm.Network("ring", agents=4), steps=10**7)
 """
 
+few_ranks_or_ten = pytest.mark.parametrize("ranks", [2, pytest.param(10, marks=pytest.mark.system)])
+
 
 @pytest.fixture
 def folder(tmp_path):
@@ -95,8 +97,9 @@ def test_an_exception_ends_the_job_and_names_the_agent(folder, command, failure)
 
 
 @pytest.mark.launches
-def test_reproduce_finds_the_papers_outcomes_on_ten_ranks(tmp_path):
-    rows = outcome(dolmpi("reproduce", "-n", 10, "--json", cwd=tmp_path))["rows"]
+@few_ranks_or_ten
+def test_reproduce_finds_the_papers_outcomes_with_ten_agents(ranks, tmp_path):
+    rows = outcome(dolmpi("reproduce", "-n", ranks, "--json", cwd=tmp_path))["rows"]
     found = {row["method"]: row for row in rows}
     settling = {"DOL": -33.3, "DOL, fully connected": -33.6, "DAGDAM, momentum -0.3": -30.5}
     for method, decibels in settling.items():
@@ -117,11 +120,12 @@ def test_reproduce_omwu(tmp_path):
 
 
 @pytest.mark.launches
-def test_ten_ranks_train_on_a9a(tmp_path, public_data):
+@few_ranks_or_ten
+def test_ten_agents_train_on_a9a(ranks, tmp_path, public_data):
     tables = public_data / "tables"
     files = f'data = "{tables}/a9a.train"\ntest = "{tables}/a9a.test"\n'
-    (tmp_path / "a9a.toml").write_text(f'[problem]\nkind = "auc"\n{files}')
-    run = outcome(dolmpi("run", "a9a.toml", "-n", 10, "--json", cwd=tmp_path))
+    (tmp_path / "a9a.toml").write_text(f'[problem]\nkind = "auc"\n{files}[network]\nagents = 10')
+    run = outcome(dolmpi("run", "a9a.toml", "-n", ranks, "--json", cwd=tmp_path))
     assert run["metrics"]["test_auc"] >= 0.897
 
 

@@ -35,9 +35,10 @@ def run(args: argparse.Namespace) -> int:
         from dolmpi.runtime.loop import Outputs
         from dolmpi.runtime.resume import carry_on
         from dolmpi.spec.file import parse_assignments
+        from dolmpi.spec.identity import DATA_KEYS
 
         changes = parse_assignments(args.set)
-        for key in {"problem.data", "problem.test", "problem.payoffs", "problem.matrices"}:
+        for key in (*DATA_KEYS, "problem.test"):
             if isinstance(changes.get(key), str):
                 changes[key] = Path(changes[key]).expanduser()
         if args.steps is not None:

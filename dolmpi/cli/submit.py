@@ -9,7 +9,7 @@ from contextlib import redirect_stdout, suppress
 from pathlib import Path
 
 from dolmpi.cli.arguments import add_json, add_spec
-from dolmpi.cli.preflight import check_folder, check_run, check_spec
+from dolmpi.cli.submit_checks import check_folder, check_run, check_spec
 from dolmpi.errors import InputError
 from dolmpi.memory import TooLargeError
 from dolmpi.supervision import batch_job, batch_script, slurm

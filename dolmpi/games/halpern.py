@@ -4,7 +4,7 @@ import numpy as np
 
 from dolmpi.games.certificate import Matrix
 from dolmpi.games.preconditioner import times
-from dolmpi.games.simplex import Simplex
+from dolmpi.games.simplex import ScaledSimplex
 
 CHECK_EVERY = 8  # steps between tests for a restart
 
@@ -19,7 +19,12 @@ class Halpern:
         self.size, self.balance, self.steps = size, 1.0, 0
 
     def start(
-        self, matrix: Matrix, rows: Simplex, columns: Simplex, x: np.ndarray, y: np.ndarray
+        self,
+        matrix: Matrix,
+        rows: ScaledSimplex,
+        columns: ScaledSimplex,
+        x: np.ndarray,
+        y: np.ndarray,
     ) -> None:
         self.matrix, self.rows, self.columns = matrix, rows, columns
         self.transposed = matrix.T if isinstance(matrix, np.ndarray) else matrix.T.tocsr()

@@ -63,7 +63,7 @@ def solve(best: Certificate, tol: float, most_steps: int) -> int:
         if search.game.is_outdated() and not is_last_resort:
             continue  # the steps are about to become much longer
         subgame = _Subgame(best, *search.strategies())
-        # More steps are the better buy while their present rate would soon reach the tolerance.
+        # More steps are cheaper while their present rate would soon reach the tolerance.
         # That rate tends to fall, hence the factor of 2.
         rate = np.log(before / best.gap) / steps
         ahead = 2 * np.log(best.gap / tol) / max(rate, 1e-12) * search.step_cost

@@ -30,12 +30,12 @@ def solve_dense(payoffs: np.ndarray, tol: float, guess: Pair | None = None) -> P
         payoffs = (payoffs - best.value) / unit
         best = Certificate(payoffs)
         with np.errstate(all="ignore"), suppress(np.linalg.LinAlgError):
-            _follow(_Path(payoffs, guess), best, max(tol / unit, best.rounding))
+            _follow(_CentralPath(payoffs, guess), best, max(tol / unit, best.rounding))
     return best.row, best.column
 
 
-def _follow(path: "_Path", best: Certificate, tol: float) -> None:
-    idle, support = 0, np.empty(0, bool)
+def _follow(path: "_CentralPath", best: Certificate, tol: float) -> None:
+    stalled, support = 0, np.empty(0, bool)
     for _ in range(MOST_ITERATIONS):
         before, last_support = best.gap, support
         path.advance()
@@ -50,8 +50,8 @@ def _follow(path: "_Path", best: Certificate, tol: float) -> None:
                 x[rows] = _equalise(-core.T, path.x[rows])
                 y[columns] = _equalise(core, path.y[columns])
                 best.offer(x, y, allowance=best.rounding)
-        idle = idle + 1 if path.gap < 1e-9 and best.gap > 0.9 * before else 0
-        if best.gap <= tol or idle == PATIENCE or not path.gap > 1e-20:
+        stalled = stalled + 1 if path.gap < 1e-9 and best.gap > 0.9 * before else 0
+        if best.gap <= tol or stalled == PATIENCE or not path.gap > 1e-20:
             return
 
 
@@ -76,7 +76,7 @@ def _equalise(core: np.ndarray, strategy: np.ndarray) -> np.ndarray:
     return np.maximum(strategy, 0.0)
 
 
-class _Path:
+class _CentralPath:
     """A point near the central path of a game whose best pure strategies have a gap of 1."""
 
     def __init__(self, payoffs: np.ndarray, guess: Pair | None) -> None:

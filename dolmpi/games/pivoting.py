@@ -11,7 +11,7 @@ _PIVOTS_A_ROW = 10
 
 
 def pivot(payoffs: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:
-    """Weights for the rows and the columns, unless the method has lost its way."""
+    """Weights for the rows and the columns, or None if the method has failed."""
     m, n = payoffs.shape
     if m > n:
         found = pivot(-payoffs.T)
@@ -36,11 +36,11 @@ def _support(moved: np.ndarray) -> tuple[list[int], list[int]] | None:
     tableau = np.ones((m + 1, n + 1))
     tableau[:m, :n], tableau[m, n] = moved, 0.0
     body, limits, gains = tableau[:, :n], tableau[:m, n], tableau[m, :n]
-    basic, idle = list(range(n, n + m)), list(range(n))  # from n on, the rows' slacks
+    basic, nonbasic = list(range(n, n + m)), list(range(n))  # from n on, the rows' slacks
     for _ in range(_PIVOTS_A_ROW * m + 20):
         entering = (gains / np.sqrt(1 + np.einsum("ij,ij->j", body, body))).argmax()
         if gains[entering] < _NEGLIGIBLE:
-            return [at - n for at in idle if at >= n], [at for at in basic if at < n]
+            return [at - n for at in nonbasic if at >= n], [at for at in basic if at < n]
         column = tableau[:, entering].copy()
         leaving = (column[:m] / (limits + _NEGLIGIBLE)).argmax()
         if column[leaving] < _NEGLIGIBLE:
@@ -51,5 +51,5 @@ def _support(moved: np.ndarray) -> tuple[list[int], list[int]] | None:
         tableau -= np.einsum("i,j", column, row)
         tableau[leaving] = row
         np.maximum(limits, 0.0, out=limits)
-        basic[leaving], idle[entering] = idle[entering], basic[leaving]
+        basic[leaving], nonbasic[entering] = nonbasic[entering], basic[leaving]
     return None

@@ -18,7 +18,7 @@ DENSE_RANGE, SPARSE_RANGE = 1e12, 1e50  # of entries and squared scales, whose s
 
 
 class Player(NamedTuple):
-    """The probabilities are `scale` times the variables, and `stiff` is as in `Simplex`."""
+    """The probabilities are `scale` times the variables, and `stiff` is as in `ScaledSimplex`."""
 
     scale: np.ndarray
     stiff: np.ndarray

@@ -3,7 +3,7 @@
 import numpy as np
 
 
-class Simplex:
+class ScaledSimplex:
     """The x >= 0 with normal @ x = 1, under the norm |d|^2 + |stiff @ d|^2.
 
     `normal` is positive, and `stiff` has few rows, or none.

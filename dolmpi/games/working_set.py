@@ -8,7 +8,7 @@ import numpy as np
 from dolmpi.games.certificate import Certificate
 from dolmpi.games.halpern import Halpern
 from dolmpi.games.preconditioner import Preconditioned, times
-from dolmpi.games.simplex import Simplex
+from dolmpi.games.simplex import ScaledSimplex
 
 STEP_SIZE = 1.25  # over the norm, which is smaller on the support. `Halpern` cuts it if need be
 FIRST_SHRINK = 16  # steps before any strategy is left out
@@ -96,8 +96,8 @@ class Search:
             matrix = matrix.compress(columns, axis=1) if is_dense else matrix[:, columns]
         # The products, the projections and the interpreter, in units of one dense entry's share.
         self.step_cost = matrix.size * (1 if is_dense else 10) + 50 * sum(matrix.shape) + 200_000
-        first = Simplex(game.rows.scale[rows], game.rows.stiff[:, rows])
-        second = Simplex(game.columns.scale[columns], game.columns.stiff[:, columns])
+        first = ScaledSimplex(game.rows.scale[rows], game.rows.stiff[:, rows])
+        second = ScaledSimplex(game.columns.scale[columns], game.columns.stiff[:, columns])
         x, y = x[rows] / first.normal, y[columns] / second.normal
         self.iteration.start(matrix, first, second, x, y)
 

@@ -104,7 +104,7 @@ class Ball(ConstraintSet):
     radius: float = option(1.0, "the ball's radius", above=0)
 
     def _kernel(self, size: int, step: StepSizeOf) -> tuple[Any, ...]:
-        return projections.shrink, self.radius
+        return projections.onto_ball, self.radius
 
 
 @dataclass(frozen=True)

@@ -20,7 +20,7 @@ def clip(
 
 
 @compiled
-def shrink(source: np.ndarray, out: np.ndarray, first: int, stop: int, radius: float) -> None:
+def onto_ball(source: np.ndarray, out: np.ndarray, first: int, stop: int, radius: float) -> None:
     for row in range(len(out)):
         given, nearest = source[row, first:stop], out[row, first:stop]
         factor = radius / max(math.sqrt(squared_norm(given)), radius)

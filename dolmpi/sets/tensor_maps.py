@@ -11,16 +11,16 @@ Map = Callable[[Any], Any]
 
 
 def clip(like: Any, lower: np.ndarray, upper: np.ndarray) -> Map:
-    bounds = _beside(like, lower), _beside(like, upper)
+    bounds = _on_device(like, lower), _on_device(like, upper)
     return lambda rows: rows.clamp(*bounds)
 
 
-def shrink(like: Any, radius: float) -> Map:
+def onto_ball(like: Any, radius: float) -> Map:
     return lambda rows: rows * (radius / rows.norm(dim=1, keepdim=True).clamp(radius))
 
 
 def soft_threshold(like: Any, weights: np.ndarray, step: StepSizeOf) -> Map:
-    own = _beside(like, weights)
+    own = _on_device(like, weights)
 
     def shrunk(rows: Any) -> Any:
         reach = own * present_step_size(step)
@@ -52,6 +52,6 @@ def _by_simplex(function: Map, edges: np.ndarray) -> Map:
     return lambda rows: torch.hstack([function(part) for part in rows.split(sizes, 1)])
 
 
-def _beside(like: Any, values: np.ndarray) -> Any:
+def _on_device(like: Any, values: np.ndarray) -> Any:
     """On its device; and only one, if all are alike."""
     return like.new_tensor(values[:1] if (values == values[0]).all() else values)

@@ -26,7 +26,7 @@ Facts = dict[str, str]
 
 NUMBER_TYPE, _SHARES = "the number type", "the agents' shares of the data"
 _MAY_CHANGE = ("steps", "budget", "tol", "checkpoint.every_seconds", "problem.ordinal")
-_DATA_KEYS = ("problem.data", "problem.payoffs", "problem.matrices")  # known by their contents
+DATA_KEYS = ("problem.data", "problem.payoffs", "problem.matrices")  # known by their contents
 
 
 def flattened(table: Mapping[str, Any], skip: Iterable[str] = (), prefix: str = "") -> Facts:
@@ -64,7 +64,7 @@ def refuse_disagreement(world: World, facts: Facts) -> None:
 
 def fixed_facts(spec: "Spec", block: Block) -> Facts:
     """What may not change while a run goes on, but for its data and its code."""
-    facts = spec_facts(spec, _MAY_CHANGE + _DATA_KEYS) | dimensions(block)
+    facts = spec_facts(spec, _MAY_CHANGE + DATA_KEYS) | dimensions(block)
     if isinstance(test := getattr(spec.problem, "test", None), Path) and test.is_file():
         facts["problem.test"] = _contents(test)
     elif isinstance(test, Path) and test.is_dir():
@@ -109,7 +109,7 @@ def refuse_change(saved: dict[str, Any], now: dict[str, Any], spec: "Spec", fold
     moved = differing(saved["gradients"], now["gradients"], now["facts"][NUMBER_TYPE])
     agents = sorted({*moved, *edited})
     if agents or changed:
-        sources = (getattr(spec.problem, key.split(".")[1], None) for key in _DATA_KEYS)
+        sources = (getattr(spec.problem, key.split(".")[1], None) for key in DATA_KEYS)
         place = "".join(f" in {source}" for source in sources if isinstance(source, Path))
         whose = f" of agent{'s' * (len(agents) > 1)} {listed(agents)}" if agents else ""
         what = "data or gradient" if saved["gradients"] else "data"

@@ -72,7 +72,10 @@ def instance(section: str, table: Table, folder: Path, from_files: dict[str, Tab
 
 @cache
 def _run_file(path: Path, modified: int) -> dict[str, Any]:
-    """Import the user's file as a module, with its own folder on the path as a script has."""
+    """Import the user's file as a module, with its own folder on the path as a script has.
+
+    `modified` is there for the cache, so that an edited file is imported again.
+    """
     sys.path.insert(0, str(path.parent))
     # numba's cache knows a module by name, so keep the file's own unless another module has it.
     known = sys.modules.get(path.stem)

@@ -16,6 +16,13 @@ FAIR = [0.5, 0.5]
 PENNIES = MatrixGame(
     [[1, -1], [-1, 1]], row0=[0.7, 0.3], column0=[0.6, 0.4], equilibrium=[FAIR, FAIR]
 )
+_PLANE = {
+    "xlabel": "row player's chance of heads",
+    "ylabel": "column player's chance of heads",
+    "xlim": (-0.02, 1.02),
+    "ylim": (-0.02, 1.02),
+    "aspect": "equal",
+}
 
 
 def reproduce(world: World, folder: Path) -> Findings:
@@ -64,26 +71,11 @@ def _draw(stem: Path, runs: dict[str, tuple[Result, np.ndarray]]) -> None:
             plane.plot(*heads.T, color=colour, linewidth=0.7, label="last iterate")
             plane.plot(*average.T, color="black", linewidth=0.7, label="time average")
             plane.plot(*heads[0], "o", color=colour)
-            plane.set(
-                title=f"{name}, step size {STEP_SIZE}", xlim=(-0.02, 1.02), ylim=(-0.02, 1.02)
-            )
-            plane.set(
-                xlabel="row player's chance of heads", ylabel="column player's chance of heads"
-            )
-            plane.set_aspect("equal")
-            steps = result.history["step"]
-            curves.semilogy(
-                steps, result.history["kl"], color=colour, label=f"{name}, last iterate"
-            )
-            averaged = result.history["average_kl"]
-            curves.semilogy(
-                steps,
-                averaged,
-                color=colour,
-                alpha=0.45,
-                linewidth=0.7,
-                label=f"{name}, time average",
-            )
+            plane.set(title=f"{name}, step size {STEP_SIZE}", **_PLANE)
+            steps, last, averaged = (result.history[key] for key in ("step", "kl", "average_kl"))
+            faint = {"alpha": 0.45, "linewidth": 0.7}
+            curves.semilogy(steps, last, color=colour, label=f"{name}, last iterate")
+            curves.semilogy(steps, averaged, color=colour, label=f"{name}, time average", **faint)
         planes[-1].legend(loc="lower left")
         curves.set(title="Distance from the equilibrium", xlabel="step", ylabel="KL divergence")
         curves.margins(x=0)

@@ -16,7 +16,9 @@ from dolmpi.store.manifest import FORMAT_VERSION
 from dolmpi.sweeps.grid import PARTS, Point
 
 
-class Cell(NamedTuple):
+class CellSpec(NamedTuple):
+    """A cell to be run. With its trials, it is a `store.reading.Cell`."""
+
     labels: dict[str, Any]
     spec: Spec  # of its first trial
     table: Table  # the spec as JSON holds it
@@ -28,7 +30,7 @@ class Cell(NamedTuple):
         return json.dumps(self.labels, sort_keys=True)
 
 
-def build_cells(points: Sequence[Point], folder: Path, ranks: int) -> list[Cell]:
+def build_cells(points: Sequence[Point], folder: Path, ranks: int) -> list[CellSpec]:
     """Cells that agree on a problem or a network share one object."""
     built: dict[tuple[str, ...], Spec] = {}
     networks: dict[tuple[str, int], Network] = {}
@@ -38,11 +40,11 @@ def build_cells(points: Sequence[Point], folder: Path, ranks: int) -> list[Cell]
             spec = _spec(table, folder, ranks, built, networks)
         stored = Stored(spec.to_table("<graph>"), keeps_arrays=False)
         needs_python = bool(stored.needed_objects(spec)) or None in spec.network.sources
-        cells.append(Cell(labels, spec, stored.table, needs_python))
+        cells.append(CellSpec(labels, spec, stored.table, needs_python))
     return cells
 
 
-def in_loading_order(cells: Sequence[Cell]) -> list[tuple[int, Cell]]:
+def in_loading_order(cells: Sequence[CellSpec]) -> list[tuple[int, CellSpec]]:
     """The cells with their places, so that loaded data serves the next one. Ranks agree on it."""
     firsts: dict[int, int] = {}
     keys = [

@@ -14,7 +14,7 @@ from dolmpi.data.agent_files import count_files, is_per_agent
 from dolmpi.errors import InputError
 from dolmpi.spec import identity
 from dolmpi.spec.probe import Reading, differing, probe
-from dolmpi.sweeps.cells import Cell, in_loading_order, naming
+from dolmpi.sweeps.cells import CellSpec, in_loading_order, naming
 from dolmpi.sweeps.tables import OWN_COLUMNS
 from dolmpi.sweeps.trial_run import TableCache, TrialRun
 
@@ -22,7 +22,7 @@ _STEPS = 3
 
 
 class DryRun(NamedTuple):
-    cell: Cell
+    cell: CellSpec
     facts: identity.Facts
     reading: Reading  # of the iterates after the first steps
     records: int  # in one trial's history, at most
@@ -37,7 +37,7 @@ class DryRun(NamedTuple):
         return None
 
 
-def try_cells(cells: Sequence[Cell], world: World, cache: TableCache) -> list[DryRun]:
+def try_cells(cells: Sequence[CellSpec], world: World, cache: TableCache) -> list[DryRun]:
     """Collective, with the answer on rank 0. Each rank tries each source of data, as any rank
     may have to run any trial."""
     identity.refuse_disagreement(world, {"the grid": _checksum([cell.key for cell in cells])})
@@ -64,7 +64,7 @@ def try_cells(cells: Sequence[Cell], world: World, cache: TableCache) -> list[Dr
     return [DryRun(cells[place], *everyone[place]) for place in sorted(everyone)]
 
 
-def _try(cell: Cell, cache: TableCache) -> DryRun:
+def _try(cell: CellSpec, cache: TableCache) -> DryRun:
     def first_steps() -> np.ndarray:
         if start and run.steps:
             run.restore(start)

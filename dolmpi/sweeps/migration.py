@@ -13,12 +13,12 @@ from dolmpi.comm.world import World
 from dolmpi.problems.site import Site
 from dolmpi.runtime.assembly import Loader
 from dolmpi.spec.spec import Spec
-from dolmpi.sweeps.cells import Cell
+from dolmpi.sweeps.cells import CellSpec
 
 _STEPS, _BATCH = 3000, 32
 
 
-def with_first_defaults(cells: Sequence[Cell]) -> list[Cell]:
+def with_first_defaults(cells: Sequence[CellSpec]) -> list[CellSpec]:
     problems = {id(cell.spec.problem): cell.spec.problem for cell in cells}
 
     @cache  # cells that share a problem go on sharing it, and so its loaded table

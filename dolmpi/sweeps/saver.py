@@ -14,7 +14,7 @@ from dolmpi.store.names import CELLS, HISTORIES, RESULTS, SPEC
 from dolmpi.store.sweep_folder import SweepFolder
 from dolmpi.store.trials import Trial
 from dolmpi.sweeps import tables
-from dolmpi.sweeps.cells import Cell, title
+from dolmpi.sweeps.cells import CellSpec, title
 from dolmpi.sweeps.dry_run import DryRun
 
 _MOST_NETWORKS, _MOST_NOTES = 6, 40
@@ -75,7 +75,7 @@ def _refuse_changes(folder: SweepFolder, tried: dict[str, DryRun]) -> None:
         )
 
 
-def _networks(cells: Sequence[Cell]) -> list[tuple[str, Network]]:
+def _networks(cells: Sequence[CellSpec]) -> list[tuple[str, Network]]:
     """The first few that differ, with their captions."""
     found = {}
     for cell in cells:

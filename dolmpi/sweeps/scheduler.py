@@ -19,12 +19,12 @@ from dolmpi.store.trials import TrialId
 from dolmpi.supervision.notifications import notify
 from dolmpi.supervision.signals import listening
 from dolmpi.sweeps import saver
-from dolmpi.sweeps.cells import Cell, in_loading_order
+from dolmpi.sweeps.cells import CellSpec, in_loading_order
 from dolmpi.sweeps.dry_run import DryRun, try_cells
 from dolmpi.sweeps.migration import with_first_defaults
 from dolmpi.sweeps.result import SweepResult
 from dolmpi.sweeps.trial_run import TableCache
-from dolmpi.sweeps.worker import Assignment, Report, Worker
+from dolmpi.sweeps.worker import Assignment, SliceOutcome, Worker
 from dolmpi.wording import counted
 
 MOST_TRIALS, MOST_RECORDS = 1_000_000, 100_000_000  # over all cells
@@ -33,7 +33,9 @@ _PUBLISH_SECONDS, _LINE_SECONDS = 10.0, 60.0
 _MOST_ASSIGNED = 5000
 
 
-def run_sweep(cells: Sequence[Cell], trials: int, world: World, outputs: Outputs) -> SweepResult:
+def run_sweep(
+    cells: Sequence[CellSpec], trials: int, world: World, outputs: Outputs
+) -> SweepResult:
     """Collective, inside `world.together()`. Only rank 0's result holds the trials."""
     if len(cells) * trials > MOST_TRIALS:
         raise InputError(
@@ -51,9 +53,9 @@ def run_sweep(cells: Sequence[Cell], trials: int, world: World, outputs: Outputs
         )
         worker = Worker(cells, cache, listener, saves=out is not None)
         while assignment := world.scatter(root.assignments() if root else None):
-            reports = world.gather(worker.work(assignment))
+            outcomes = world.gather(worker.work(assignment))
             if root:
-                root.take(reports)
+                root.take(outcomes)
         found = root.close() if root else []
         status, trials = world.broadcast((root.status, root.trials) if root else None)
         return SweepResult(status, trials, found, out, max(world.allgather(listener.heard)))
@@ -125,19 +127,19 @@ class _Scheduler:
         )
         return [Assignment(share, self._slice_seconds, self._is_stopping) for share in shares]
 
-    def take(self, reports: Sequence[Report]) -> None:
+    def take(self, outcomes: Sequence[SliceOutcome]) -> None:
         began = time.monotonic()
-        finished = [trial for report in reports for trial in report.finished]
+        finished = [trial for outcome in outcomes for trial in outcome.finished]
         if self._folder:
-            self._folder.keep(finished, [report.saved for report in reports if report.saved])
+            self._folder.keep(finished, [outcome.saved for outcome in outcomes if outcome.saved])
         self._done += finished
         for trial in finished:
             del self._left[trial.id]
-        self._under_way = [report.under_way for report in reports]
-        self._is_stopping |= any(report.signal for report in reports)
-        self._busy += [report.seconds for report in reports]
+        self._under_way = [outcome.under_way for outcome in outcomes]
+        self._is_stopping |= any(outcome.signal for outcome in outcomes)
+        self._busy += [outcome.seconds for outcome in outcomes]
         # Ranks idle while one of them overruns and while rank 0 writes: keep that share small.
-        overrun = max(0, max(report.seconds for report in reports) - self._slice_seconds)
+        overrun = max(0, max(outcome.seconds for outcome in outcomes) - self._slice_seconds)
         wanted = 20 * (overrun + time.monotonic() - began)
         self._slice_seconds = min(max(wanted, SLICE_SECONDS), LONGEST_SLICE_SECONDS)
         if self._left and not self._is_stopping:

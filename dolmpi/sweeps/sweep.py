@@ -15,7 +15,7 @@ from dolmpi.store.descriptions import read_cells
 from dolmpi.store.manifest import sweep_manifest
 from dolmpi.supervision.joining import join
 from dolmpi.supervision.signals import pass_on
-from dolmpi.sweeps.cells import Cell, build_cells
+from dolmpi.sweeps.cells import CellSpec, build_cells
 from dolmpi.sweeps.grid import Point, dotted_axes, points
 from dolmpi.sweeps.result import SweepResult
 from dolmpi.sweeps.scheduler import run_sweep
@@ -71,15 +71,17 @@ def plan(
     trials: int | None,
     changes: Mapping[str, Any],
     ranks: int,
-) -> tuple[list[Cell], int]:
+) -> tuple[list[CellSpec], int]:
     """The cells, and how many trials of each. Arguments override the spec's [sweep] section."""
     if not isinstance(spec, str | os.PathLike | Mapping) or not isinstance(grid, Mapping):
         raise InputError(
             "sweep(spec, grid) needs a spec file or a dict such as {'problem': problem}, "
             "and then a dict such as {'algorithm.mu_x': [0.05, 0.1]}"
         )
-    is_file = not isinstance(spec, Mapping)
-    table, folder = (read_spec(Path(spec)), Path(spec).parent) if is_file else (dict(spec), Path())  # type: ignore[arg-type]
+    if isinstance(spec, Mapping):
+        table, folder = dict(spec), Path()
+    else:
+        table, folder = read_spec(Path(spec)), Path(spec).parent
     if not isinstance(section := table.pop("sweep", {}), dict):
         raise InputError("sweep must be a section, [sweep], with its keys on the lines below")
     changes, own, grid = dict(changes), dotted_axes(section), dotted_axes(grid)
@@ -95,7 +97,7 @@ def plan(
     return build_cells(points(table, grid, changes), folder, ranks), trials
 
 
-def saved_plan(folder: Path, trials: int | None, world: World) -> tuple[list[Cell], int]:
+def saved_plan(folder: Path, trials: int | None, world: World) -> tuple[list[CellSpec], int]:
     """Collective: the plan of the sweep in `folder`, which only rank 0 need see."""
     saved = None
     if world.rank == 0:

@@ -16,7 +16,7 @@ from dolmpi.runtime.assembly import Loader
 from dolmpi.runtime.run import Run
 from dolmpi.store import checkpoint
 from dolmpi.store.trials import Trial
-from dolmpi.sweeps.cells import Cell
+from dolmpi.sweeps.cells import CellSpec
 from dolmpi.sweeps.migration import with_fixed_steps
 
 
@@ -44,7 +44,7 @@ class TableCache:
 
 class TrialRun:
     def __init__(
-        self, cell: Cell, number: int, cache: TableCache, saved: bytes | None = None
+        self, cell: CellSpec, number: int, cache: TableCache, saved: bytes | None = None
     ) -> None:
         """`saved` is what `checkpoint` gave in an earlier job."""
         self.cell, self.number, spec = cell, number, cell.spec

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from dolmpi.runtime.saver import CHECKPOINT_SECONDS
 from dolmpi.store.trials import Trial, TrialId
 from dolmpi.supervision.signals import Listener
-from dolmpi.sweeps.cells import Cell, naming
+from dolmpi.sweeps.cells import CellSpec, naming
 from dolmpi.sweeps.trial_run import TableCache, TrialRun
 
 
@@ -20,7 +20,7 @@ class Assignment(NamedTuple):
     is_last: bool  # and so only for saving
 
 
-class Report(NamedTuple):
+class SliceOutcome(NamedTuple):
     """What one rank did in a time slice."""
 
     finished: list[Trial]
@@ -32,14 +32,14 @@ class Report(NamedTuple):
 
 class Worker:
     def __init__(
-        self, cells: Sequence[Cell], cache: TableCache, listener: Listener, saves: bool
+        self, cells: Sequence[CellSpec], cache: TableCache, listener: Listener, saves: bool
     ) -> None:
         self._cells = {cell.key: cell for cell in cells}
         self._cache, self._listener, self._saves = cache, listener, saves
         self._trial: TrialRun | None = None
         self._stretches: dict[str, int] = {}
 
-    def work(self, assignment: Assignment) -> Report:
+    def work(self, assignment: Assignment) -> SliceOutcome:
         began, finished, is_last = time.monotonic(), [], assignment.is_last
         queue = iter(assignment.trials)
         while not (is_last or self._listener.heard) and (trial := self._next(queue)):
@@ -63,7 +63,9 @@ class Worker:
                 saved = trial.outcome(), trial.checkpoint()
             if is_last:
                 trial.close()
-        return Report(finished, under_way, saved, time.monotonic() - began, self._listener.heard)
+        return SliceOutcome(
+            finished, under_way, saved, time.monotonic() - began, self._listener.heard
+        )
 
     def _next(self, queue: Iterator[tuple[TrialId, bytes | None]]) -> TrialRun | None:
         if self._trial is None and (assigned := next(queue, None)):

@@ -13,7 +13,7 @@ from scipy.optimize import linprog, minimize
 import dolmpi as dm
 from dolmpi.games import hybrid, working_set
 from dolmpi.games.certificate import Certificate
-from dolmpi.games.simplex import Simplex
+from dolmpi.games.simplex import ScaledSimplex
 
 
 def lp_value(payoffs):
@@ -97,7 +97,7 @@ def test_pivoting_alone_solves_ordinary_small_games(kind, shape, monkeypatch):
 def test_projections_do_not_depend_on_the_one_before(size, spread, seed):
     rng = np.random.default_rng(seed)
     normal = np.exp(spread * rng.normal(size=size))
-    simplex = Simplex(normal, np.empty((0, size)))
+    simplex = ScaledSimplex(normal, np.empty((0, size)))
     for scale in rng.permutation([0, 1e-3, 1, 1, 1e3]):
         point = scale * rng.normal(size=size).round(1)
         order = np.argsort(-point / normal)
@@ -107,7 +107,7 @@ def test_projections_do_not_depend_on_the_one_before(size, spread, seed):
 
 
 def test_a_point_beyond_rounding_projects_to_its_vertex():
-    simplex = Simplex(np.array([1, 2.0]), np.empty((0, 2)))
+    simplex = ScaledSimplex(np.array([1, 2.0]), np.empty((0, 2)))
     assert simplex.project(np.array([1e20, 4e20])).tolist() == [0, 0.5]
 
 
@@ -226,7 +226,9 @@ def test_a_simplex_step_solves_its_quadratic_program(seed, rank):
         constraints={"type": "eq", "fun": lambda x: x.sum() - 1},
         tol=1e-13,
     )
-    assert Simplex(np.ones(6), stiff).step(start, push) == pytest.approx(reference.x, abs=1e-4)
+    assert ScaledSimplex(np.ones(6), stiff).step(start, push) == pytest.approx(
+        reference.x, abs=1e-4
+    )
 
 
 @pytest.mark.parametrize(
