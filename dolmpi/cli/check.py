@@ -1,14 +1,13 @@
 """`dolmpi check`: load all that a run would, say what was found, and stop."""
 
 import argparse
-import json
-import sys
-from contextlib import closing, redirect_stdout
+from contextlib import closing
 from typing import Any
 
 import numpy as np
 
 from dolmpi.cli.arguments import add_json, add_ranks, add_spec
+from dolmpi.cli.output import diverting_prints, print_outcome
 from dolmpi.engine.machine import FRESH
 from dolmpi.errors import InputError
 from dolmpi.problems.base import Block
@@ -34,17 +33,15 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     with join() as world:
-        with redirect_stdout(sys.stderr if args.json else sys.stdout):  # the user's code may print
+        with diverting_prints(args.json):
             loaded = load_spec(args.spec, parse_assignments(args.set), world)
             spec, block, network = prepare(loaded, world)
             with closing(block):
                 _try_gradients(block)
-            if world.rank:
-                return 0
+        if world.rank == 0:
             facts = _facts(spec, block, network.spectral_gap)
-            print(*describe(spec, world.size), *block.notes, *_lines(facts), sep="\n")
-        if args.json:
-            print(json.dumps(facts))
+            lines = *describe(spec, world.size), *block.notes, *_lines(facts)
+            print_outcome("\n".join(lines), facts, args.json)
     return 0
 
 

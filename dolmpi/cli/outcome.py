@@ -1,11 +1,9 @@
 """What `run` and `resume` share: working on all ranks, and telling how it ended."""
 
-import json
-import sys
 from collections.abc import Callable
-from contextlib import redirect_stdout
 from typing import TYPE_CHECKING
 
+from dolmpi.cli.output import diverting_prints, print_outcome
 from dolmpi.comm.world import World
 from dolmpi.supervision.failure import CRASHED, EXIT_CODES
 from dolmpi.supervision.joining import join
@@ -20,16 +18,16 @@ if TYPE_CHECKING:
 def run_and_report(work: Callable[[World], "Result"], as_json: bool) -> int:
     """Do the work on all ranks, heeding stop signals from the start, and give its exit code."""
     with listening(), join() as world:
-        with redirect_stdout(sys.stderr if as_json else sys.stdout):  # the user's code may print
+        with diverting_prints(as_json):
             result = work(world)
         code = CRASHED if result.unsaved else EXIT_CODES[result.status]
         if world.rank == 0:
-            _print_outcome(result, as_json, world.size)
+            _conclude(result, as_json, world.size)
             notify("exit", code)
     return code
 
 
-def _print_outcome(result: "Result", as_json: bool, ranks: int) -> None:
+def _conclude(result: "Result", as_json: bool, ranks: int) -> None:
     from dolmpi.runtime.display import summary
     from dolmpi.runtime.saver import outcome
 
@@ -39,6 +37,4 @@ def _print_outcome(result: "Result", as_json: bool, ranks: int) -> None:
         return f"{command} --steps {steps}" if steps else f"{command}"
 
     text = summary(result, resumption if command else None)
-    print(text, file=sys.stderr if as_json else sys.stdout, flush=True)
-    if as_json:
-        print(json.dumps(outcome(result) | {"folder": str(result.folder)}), flush=True)
+    print_outcome(text, outcome(result) | {"folder": str(result.folder)}, as_json)

@@ -3,7 +3,6 @@
 import argparse
 import csv
 import json
-import os
 import sys
 from dataclasses import replace
 from pathlib import Path
@@ -30,15 +29,11 @@ def run(args: argparse.Namespace) -> int:
     columns = replace(model, classes=np.array(model.encoding.classes)).predict(args.file)
     if args.out:
         _save(columns, args.out, args.file, args.overwrite)
-    try:
-        if args.json:
-            print(json.dumps(columns, default=np.ndarray.tolist), flush=True)
-        elif not args.out:
-            sys.stdout.reconfigure(encoding="utf-8")  # type: ignore[union-attr]
-            _write(columns, sys.stdout)
-            sys.stdout.flush()
-    except BrokenPipeError:  # as under `| head`
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    if args.json:
+        print(json.dumps(columns, default=np.ndarray.tolist))
+    elif not args.out:
+        sys.stdout.reconfigure(encoding="utf-8")  # type: ignore[union-attr]
+        _write(columns, sys.stdout)
     return 0
 
 

@@ -2,11 +2,11 @@
 
 import argparse
 import importlib
-import json
 import sys
 from pathlib import Path
 
 from dolmpi.cli.arguments import add_json, add_ranks
+from dolmpi.cli.output import print_outcome
 from dolmpi.supervision.joining import join
 from dolmpi.wording import aligned, counted
 
@@ -35,7 +35,5 @@ def run(args: argparse.Namespace) -> int:
         if world.rank == 0:
             paths = [str(args.out / f"{name}.png") for name in figures]
             text = f"\n{aligned(rows)}\n\ndrew {', '.join(paths)}, and the same as PDF"
-            print(text, file=sys.stderr if args.json else sys.stdout)
-            if args.json:
-                print(json.dumps({"rows": rows, "figures": paths}))
+            print_outcome(text, {"rows": rows, "figures": paths}, args.json)
     return 0

@@ -3,12 +3,11 @@
 import argparse
 import hashlib
 import json
-import sys
-from contextlib import redirect_stdout
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from dolmpi.cli.arguments import add_json, add_ranks, add_restarts, add_spec
+from dolmpi.cli.output import diverting_prints, print_outcome
 from dolmpi.comm.world import World
 from dolmpi.errors import InputError
 from dolmpi.supervision.failure import EXIT_CODES
@@ -43,7 +42,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     with join() as world:
-        with redirect_stdout(sys.stderr if args.json else sys.stdout):  # the user's code may print
+        with diverting_prints(args.json):
             result = _work(args, world)
         return _conclude(result, args.json, world)
 
@@ -91,11 +90,9 @@ def _conclude(result: "SweepResult", as_json: bool, world: World) -> int:
 
         metric, ranking = main_metric(result.cells), result.ranking()
         text = _describe(result, metric, ranking, world.size)
-        print(text, file=sys.stderr if as_json else sys.stdout, flush=True)
-        if as_json:
-            facts = {"status": str(result.status), "cells": len(ranking), "trials": result.trials}
-            rest = {"metric": metric, "ranking": ranking, "folder": str(result.folder)}
-            print(json.dumps(facts | rest), flush=True)
+        facts = {"status": str(result.status), "cells": len(ranking), "trials": result.trials}
+        rest = {"metric": metric, "ranking": ranking, "folder": str(result.folder)}
+        print_outcome(text, facts | rest, as_json)
         notify("exit", code)
     return code
 

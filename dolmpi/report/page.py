@@ -12,9 +12,10 @@ from dolmpi.report import summary
 from dolmpi.report.chart import chart_data, select_cells
 from dolmpi.report.drawings import duration, network_panel, rank_bars
 from dolmpi.report.tables import number, ranking_table, run_tables
-from dolmpi.store.names import REPORT, SPEC
+from dolmpi.store.names import REPORT, RUN_MANIFEST, SPEC
 from dolmpi.store.reading import Study, read_study
-from dolmpi.wording import counted
+from dolmpi.store.schema import checked
+from dolmpi.wording import by_rows, counted
 
 
 def write_report(folder: str | os.PathLike[str], metric: str | None = None) -> Path:
@@ -125,11 +126,18 @@ def _run_outcome(study: Study) -> str:
         text += _warning(f"The run did not converge{f': {reason}' * bool(reason)}.")
     elif reason:
         text += f'<p class="quiet">{escape(reason)}</p>'
-    tiles = "".join(
-        f"<div><dt>{escape(name)}</dt><dd>{number(trial.metrics[name])}</dd></div>"
-        for name in summary.metric_names(cells)
+    metrics = {name: trial.metrics[name] for name in summary.metric_names(cells)}
+    rows = checked(manifest, {"rows?": {"*": int}}, study.folder / RUN_MANIFEST).get("rows", {})
+    tiles = "".join(_tiles(heading, own) for heading, own in by_rows(metrics, rows).items())
+    return f'{text}<div class="tiles">{tiles}</div>'
+
+
+def _tiles(heading: str, metrics: dict[str, float]) -> str:
+    tiles = (
+        f"<div><dt>{escape(key)}</dt><dd>{number(own)}</dd></div>" for key, own in metrics.items()
     )
-    return text + f'<dl class="tiles">{tiles}</dl>'
+    title = heading and f"<h3>{escape(heading)}</h3>"
+    return f"<div>{title}<dl>{''.join(tiles)}</dl></div>"
 
 
 def _warning(text: str) -> str:

@@ -18,9 +18,10 @@ from dolmpi.store.schema import checked
 
 _MOST_ROWS = 300
 _COSTS = ("step", "gradient_calls", "bytes", "seconds")
+_COLUMNS = {"*": list}
 _RUN_TABLES = {  # by key of the manifest: a title, the column that names the rows, and a note
-    "sites": ("By site", "site", "The final model on each site's own rows."),
-    "groups": ("By group", "group", "The final model on each group's rows, at all sites."),
+    "sites": ("By site", "site", "Measured on each site's own rows."),
+    "groups": ("By group", "group", "Measured on each group's rows, at all sites."),
     "stragglers": (
         "Who was slow",
         "agent",
@@ -37,7 +38,7 @@ def ranking_table(cells: Sequence[Cell], metric: str, selection: Selection) -> s
     titles |= {name: f"{name} {'↑' if summary.is_better_high(name) else '↓'}" for name in names}
     titles |= {cost: summary.AGAINST[cost] for cost in _COSTS}
     head = "<th>cell</th>" + "".join(
-        f'<th data-key="{escape(key)}">{escape(title)}</th>' for key, title in titles.items()
+        f'<th data-key="{escape(key)}">{_heading(title)}</th>' for key, title in titles.items()
     )
     ranks = {place: rank for rank, place in enumerate(summary.ranking(cells, metric), 1)}
     rows = []
@@ -59,22 +60,16 @@ def ranking_table(cells: Sequence[Cell], metric: str, selection: Selection) -> s
 
 
 def run_tables(study: Study) -> Iterator[tuple[str, str]]:
-    """The title and the HTML of each of `_RUN_TABLES` that the manifest has."""
-    forms = {f"{key}?": {"*": list} for key in _RUN_TABLES}
+    """Each one's title and HTML: first `_RUN_TABLES`, then the manifest's own `tables`."""
+    forms: dict[str, Any] = {f"{key}?": _COLUMNS for key in _RUN_TABLES}
+    forms["tables?"] = {"*": {"note?": str, "columns": _COLUMNS}}
     manifest = checked(study.manifest, forms, study.folder / RUN_MANIFEST)
     for key, (title, heading, note) in _RUN_TABLES.items():
-        if not (columns := manifest.get(key)):
-            continue
-        count = max(map(len, columns.values()))
-        names = columns.get(heading) or _agent_names(study.folder, count)
-        values = {name: own for name, own in columns.items() if name != heading}
-        head = "".join(f"<th>{escape(name)}</th>" for name in [heading, *values])
-        entries = zip_longest(*(_column(own[:_MOST_ROWS]) for own in values.values()), fillvalue="")
-        rows = [
-            f"<tr>{_row(_entry(name), own)}</tr>" for name, own in zip(names, entries, strict=False)
-        ]
-        note += f" {RUN_MANIFEST} has {count - len(rows):,} more rows." * (count > len(rows))
-        yield title, _table(note, head, rows) if rows else ""
+        if columns := manifest.get(key):
+            names = columns.get(heading) or _agent_names(study.folder)
+            yield title, _columns_table({heading: names} | columns, note)
+    for title, table in manifest.get("tables", {}).items():
+        yield title, _columns_table(table["columns"], table.get("note", ""))
 
 
 def number(value: float, digits: int = 4) -> str:
@@ -93,19 +88,34 @@ def _table(note: str, head: str, rows: list[str], attributes: str = "") -> str:
     )
 
 
+def _heading(name: str) -> str:
+    return escape(name).replace("_", "_<wbr>")  # where it may wrap
+
+
 def _row(name: str, entries: Iterable[str]) -> str:
     return f'<th scope="row">{name}</th>' + "".join(f"<td>{entry}</td>" for entry in entries)
 
 
-def _agent_names(folder: Path, count: int) -> Sequence[Any]:
+def _columns_table(columns: dict[str, list[Any]], note: str) -> str:
+    """The first column names the rows."""
+    if not (count := max(map(len, columns.values()), default=0)):
+        return ""
+    names, *others = (own[:_MOST_ROWS] for own in columns.values())
+    entries = zip_longest(map(_entry, names), *map(_with_bars, others), fillvalue="")
+    rows = [f"<tr>{_row(name, own)}</tr>" for name, *own in entries]
+    note += f" {RUN_MANIFEST} has {count - len(rows):,} more rows." * (count > len(rows))
+    return _table(note, "".join(f"<th>{_heading(name)}</th>" for name in columns), rows)
+
+
+def _agent_names(folder: Path) -> list[str]:
     try:
         with np.load(folder / NETWORK) as saved:
             return saved["names"][:_MOST_ROWS].tolist()
     except UNREADABLE:
-        return range(count)
+        return []
 
 
-def _column(values: list[Any]) -> list[str]:
+def _with_bars(values: list[Any]) -> list[str]:
     """Amounts that differ get bars, so that the rows that stand out are seen."""
     amounts = [value for value in values if type(value) in (int, float) and math.isfinite(value)]
     if len(set(amounts)) < 2 or min(amounts) < 0:

@@ -227,7 +227,26 @@ def test_named_agents_can_be_told_apart(visit, agents, start):
         assert is_beside or abs(a["top"] - b["top"]) > 0.8 * a["height"]
 
 
-def test_a_runs_tables_are_shown(visit):
+def test_a_table_run_says_which_rows_its_numbers_are_of(visit):
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame(rng.standard_normal((200, 2)), columns=["age", "dose"])
+    table = table.assign(ward=["a", "b"] * 100, sick=table.age > rng.standard_normal(200))
+    problem = dm.RobustLogistic(data=table, label="sick", group="ward", test=0.2)
+    result = dm.solve(problem, network=dm.Network("ring", agents=2), out="run")
+    page = visit("run")
+    for rows, name in (("160 training", "loss"), ("40 test", "test_loss")):
+        tile = f".tiles > :has(h3:text-is('on the {rows} rows')) dt:text-is('{name}') + dd"
+        assert value(page.text_content(tile)) == pytest.approx(result.metrics[name], 1e-3)
+    for title, columns in (("By site", result.sites), ("By group", result.groups)):
+        section = f"section:has(h2:text('{title}'))"
+        at = texts(page, f"{section} thead th").index("test_loss") + 1
+        shown = texts(page, f"{section} td:nth-child({at})")
+        np.testing.assert_allclose(list(map(value, shown)), columns["test_loss"], 1e-3)
+    assert texts(page, "section:has(h2:text('Coefficients')) tbody th")[0] == "age"
+    assert page.locator("#chart circle").count() > 2
+
+
+def test_tables_take_odd_names_gaps_and_many_rows(visit):
     dm.solve(dm.Bilinear(), dm.DOL(0.1), nx.path_graph([ODD, "b"]), steps=1, out="run")
     manifest = json.loads(Path("run/run.json").read_text())
     manifest["sites"] = {"rows": [1200, 300], ODD: [0.25, None]}

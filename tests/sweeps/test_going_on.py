@@ -155,6 +155,7 @@ def test_ranks_are_killed_and_the_same_command_finishes_the_sweep(game):
     done = dolmpi(*words, "-n", 3)
     found = outcome(done)
     assert "are already done" in done.stderr
+    assert "ranked by median mse, lowest first" in done.stderr and "; 4 diverged" in done.stderr
     assert (found["status"], found["cells"], found["metric"]) == ("finished", 3, "mse")
     assert [row["diverged"] for row in found["ranking"]] == [0, 0, 4]
     assert len(json.loads(Path(found["folder"], "sweep.json").read_text())["seconds_waiting"]) == 3
