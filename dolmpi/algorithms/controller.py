@@ -48,8 +48,10 @@ class Controls:
         It is billed as one round, up and down a spanning tree.
         """
         self.bill(rounds=1, bytes=2 * (self.network.agents - 1) * rows[:1].nbytes)
-        everyone = np.concatenate(self.block.site.world.allgather(rows))
-        return operation.reduce(np.ascontiguousarray(everyone), axis=0)
+        world, is_slow = self.block.site.world, self.network.uses_channels
+        parts = world.gather(rows) if is_slow else world.allgather(rows)  # fewer bytes, or sooner
+        total = operation.reduce(np.ascontiguousarray(np.concatenate(parts))) if parts else None
+        return np.array(world.broadcast(total)) if is_slow else total  # type: ignore[return-value]
 
     def bill(self, **spent: float) -> None:
         """Add to the network's `gradient_calls`, `rounds` or `bytes`. Rank 0's call counts."""

@@ -12,7 +12,7 @@ _FIELDS = np.exp(1j * np.pi * np.linspace(-0.5, 0.5, 5))  # from pure descent to
 
 def mixing_gap(network: Network) -> float:
     """The share of agents' disagreement that an average step removes."""
-    return (1 - (1 - network.spectral_gap) ** network.options.gossip_rounds) * _live(network)
+    return (1 - network.radius) * _live(network)
 
 
 def stable_step(algorithm: Algorithm, network: Network) -> float:

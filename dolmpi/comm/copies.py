@@ -4,7 +4,12 @@ A speaker sends only the coded difference between its message and its copy, and 
 listeners add that to the copy. So they all hold the same, and what the codec lost is in the next
 difference (Koloskova, Stich and Jaggi, 2019). Each turn of a schedule has other listeners, and so
 copies of its own.
+
+A message is the codec's, and then as many refinements of 4 bits as its tolerance needs. Where that
+would be no shorter than the numbers themselves, or they are not finite, it is those numbers.
 """
+
+from itertools import pairwise
 
 import numpy as np
 
@@ -13,6 +18,7 @@ from dolmpi.comm.codecs.damping import FINE, error_of
 from dolmpi.comm.codecs.form import Bytes
 from dolmpi.comm.links import Links
 from dolmpi.engine.jit import compiled
+from dolmpi.engine.norms import squared_norms
 from dolmpi.engine.operations import ChannelPlan
 from dolmpi.memory import require_memory
 from dolmpi.network.compression import Codec
@@ -31,7 +37,7 @@ class Copies:
     ) -> None:
         shapes, turns = list(shapes_of(plan.segments)), len(links.starts) - 1
         self.plan, self.coder = plan, Coder(compression, shapes, dtype)
-        self.is_coarse = not plan.feedback and any(
+        self.is_coarse = bool(compression and not plan.feedback) and any(
             error_of(compression, shape, dtype) > FINE for shape in shapes
         )
         self._stride = 0 if plan.feedback else agents  # a fresh message needs no copy by turn
@@ -49,6 +55,11 @@ class Copies:
         self.has_begun = np.zeros((hosted, 1), dtype)
         self.is_current = False  # whether the copies of other ranks' agents are
         self._largest = dtype.type(np.finfo(dtype).max * _LARGEST)
+        self._is_plain, self.capacity = not compression, width * dtype.itemsize  # of a message
+        self._refiner = Coder("4bit", shapes, dtype)
+        self._tolerances = np.full((hosted * plan.is_refined, len(plan.segments)), np.inf)
+        edges = [each.columns.start for each in plan.segments] + [plan.columns.stop]
+        self._edges = np.array(edges) - edges[0]
 
     def places(self, agents: np.ndarray, turn: int) -> np.ndarray:
         return self._codes.searchsorted(turn * self._stride + agents)
@@ -61,44 +72,95 @@ class Copies:
         turns = range(len(self.own) if self._stride else bool(self.plan.delay))
         named = {f"copy {turn + 1}": self.of_hosted(turn) for turn in turns}
         named |= {"unsent": self._unsent, "codec": self._memory, "has_begun": self.has_begun}
+        named |= {"tolerance": self._tolerances}
         return {f"{self.plan.name} {name}": rows for name, rows in named.items() if rows.size}
 
     def gather(self, increments: np.ndarray) -> None:
         """With feedback, in every step."""
         self._unsent += increments
 
-    def encode(self, rows: np.ndarray, turn: int, silent: np.ndarray) -> tuple[Bytes, np.ndarray]:
-        """The hosted agents' messages and their lengths, which are 0 for the `silent`."""
-        own, differences = self.of_hosted(turn), np.empty(rows.shape, rows.dtype)
+    def encode(
+        self, rows: np.ndarray, turn: int, silent: np.ndarray, is_first: bool
+    ) -> tuple[Bytes, np.ndarray]:
+        """The hosted agents' messages and their lengths, which are 0 for the `silent`. Tolerances
+        hold for a turn's message that `is_first` in a loop, as later rounds mend the others."""
+        own, places = self.of_hosted(turn), self.own[turn]
         if self.plan.feedback:
             own[:], rows = 0, self._unsent
-        _subtract(rows, own, self._largest, differences)
-        messages, lengths = self.coder.encode(differences, self._memory)
-        lengths[silent] = 0
-        self._add(messages, lengths, self.own[turn])
+        room = max(self.coder.capacity, self.capacity) + self._refiner.capacity
+        starts, is_plain = np.arange(len(rows)) * room, np.full(len(rows), self._is_plain)
+        buffer, ends = np.empty(len(rows) * room, np.uint8), starts.copy()
+        if not self._is_plain:
+            errors = np.empty(rows.shape, rows.dtype)
+            _subtract(rows, own, self._largest, errors, is_plain)
+            self.coder.write(errors, Bytes(buffer, ends), self._memory)
+            is_plain |= ends - starts >= self.capacity
+            (coded,) = (~(is_plain | silent)).nonzero()
+            self.coder.add(Bytes(buffer, starts[coded]), self.rows, places[coded])
+            if self.plan.is_refined and (is_first or self.is_coarse):
+                bounds = self._bounds(rows, errors, is_first)
+                while len(coded := self._beyond(bounds, rows, own, errors, coded)):
+                    self._refiner.write(errors[coded], more := Bytes(buffer, ends[coded]), errors)
+                    self._refiner.add(Bytes(buffer, ends[coded]), self.rows, places[coded])
+                    ends[coded] = more.cursors
+                    is_plain |= ends - starts >= self.capacity
+                    coded = coded[~is_plain[coded]]
+        lengths = np.where(is_plain, self.capacity, ends - starts) * ~silent
+        for row in (is_plain & ~silent).nonzero()[0]:
+            own[row] = buffer[starts[row] :][: self.capacity].view(own.dtype)[:] = rows[row]
         if self.plan.feedback:
-            self._unsent -= own
-        return messages, lengths
+            _subtract(self._unsent, own, self._largest, self._unsent, is_plain)
+        return Bytes(buffer, starts), lengths
 
     def hear(self, messages: Bytes, lengths: np.ndarray, agents: np.ndarray, turn: int) -> None:
-        places = self.places(agents, turn)
+        (buffer, starts), places = messages, self.places(agents, turn)
         if self.plan.feedback:
             self.rows[places] = 0
-        self._add(messages, lengths, places)
+        for row in (is_plain := lengths == self.capacity).nonzero()[0]:
+            self.rows[places[row]] = buffer[starts[row] :][: self.capacity].view(self.rows.dtype)
+        coder, cursors, ends = self.coder, starts.copy(), starts + lengths * ~is_plain
+        while len(coded := (cursors < ends).nonzero()[0]):
+            cursors[coded] = coder.add(Bytes(buffer, cursors[coded]), self.rows, places[coded])
+            coder = self._refiner
 
-    def _add(self, messages: Bytes, lengths: np.ndarray, places: np.ndarray) -> None:
-        spoke = lengths > 0
-        self.coder.add(Bytes(messages.buffer, messages.cursors[spoke]), self.rows, places[spoke])
+    def _bounds(self, rows: np.ndarray, differences: np.ndarray, is_first: bool) -> np.ndarray:
+        """On the errors' norms, by agent and segment. Rounding sets a floor."""
+        sizes = _norms(rows, self._edges)
+        bounds = np.minimum(self._tolerances, sizes) if is_first else np.full(sizes.shape, np.inf)
+        if self.is_coarse:
+            bounds = np.minimum(bounds, FINE * _norms(differences, self._edges))
+        return np.maximum(bounds, np.finfo(rows.dtype).eps * sizes)
+
+    def _beyond(
+        self,
+        bounds: np.ndarray,
+        rows: np.ndarray,
+        own: np.ndarray,
+        errors: np.ndarray,
+        coded: np.ndarray,
+    ) -> np.ndarray:
+        """Those of the `coded` rows whose errors, which it works out, exceed their bounds."""
+        _subtract(rows, own, self._largest, errors, np.zeros(len(rows), bool))
+        return coded[(_norms(errors, self._edges) > bounds).any(axis=1)[coded]]
+
+
+def _norms(rows: np.ndarray, edges: np.ndarray) -> np.ndarray:
+    return np.sqrt([squared_norms(rows[:, slice(*pair)]) for pair in pairwise(edges)]).T
 
 
 @compiled
-def _subtract(rows: np.ndarray, copies: np.ndarray, largest: float, out: np.ndarray) -> None:
-    """What is not finite stays with its agent, as a copy could never recover from it."""
+def _subtract(
+    rows: np.ndarray, copies: np.ndarray, largest: float, out: np.ndarray, is_wild: np.ndarray
+) -> None:
+    """With zero in place of a difference that is too large or not finite, whose row `is_wild`."""
     zero = out.dtype.type(0)
     for row in range(len(out)):
+        is_tame = True
         for at in range(out.shape[1]):
             difference = rows[row, at] - copies[row, at]
             out[row, at] = difference if abs(difference) < largest else zero
+            is_tame &= abs(difference) < largest
+        is_wild[row] = not is_tame
 
 
 @compiled

@@ -107,7 +107,8 @@ class Courier:
             self._begin(copies, rows)
         if self._faults.sleep:
             find_sleepers(self._faults, self._hosted.start, self._asleep)
-        letters = _Letters(copies, turn, *copies.encode(rows, turn, self._asleep))
+        is_first = self._faults.clock[INDEX] < len(self._network.turns)
+        letters = _Letters(copies, turn, *copies.encode(rows, turn, self._asleep, is_first))
         self._outbox.append(letters)
         self._bill(bytes_=letters.lengths @ self._listeners[turn])
         if not plan.awaits_next:
@@ -173,7 +174,7 @@ class Courier:
                     by_rank.setdefault(rank, []).append((copies, agents, turn))
             for rank, due in by_rank.items():
                 first = (sum(len(agents) for _, agents, _ in due) - 1) * _LENGTH.itemsize
-                most = sum(len(agents) * copies.coder.capacity for copies, agents, _ in due)
+                most = sum(len(agents) * copies.capacity for copies, agents, _ in due)
                 whole = self._post.receive(rank, first + most)
                 edges = np.cumsum([first, *whole[:first].view(_LENGTH), 0])
                 edges[-1] = len(whole)
@@ -185,7 +186,7 @@ class Courier:
         """A coarse codec would take long to send what all agents start from, such as a model's
         weights. So its copies start as agent 0's first message, which all hear once."""
         copies.has_begun[:] = 1
-        if copies.is_coarse:
+        if copies.is_coarse and not copies.plan.is_refined:
             coder = Coder("16bit", list(shapes_of(copies.plan.segments)), rows.dtype)
             first = np.nan_to_num(rows[:1], posinf=0, neginf=0)
             (buffer, start), lengths = coder.encode(first, first[:, :0])

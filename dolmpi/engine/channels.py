@@ -12,6 +12,7 @@ from dolmpi.engine.tape import SCALAR, Tape
 from dolmpi.engine.vector import Vector
 from dolmpi.errors import InputError
 
+LOSSLESS = "lossless"  # in place of a refined exchange's name
 _FEWEST_CODED = 3  # numbers; a scalar goes as it is
 
 
@@ -20,13 +21,13 @@ class Channel:
     each agent's message, and W = A.T, the second half gives W h or W h - h."""
 
     def __init__(self, tape: Tape, like: Vector, plan: ops.ChannelPlan, weighting: Any) -> None:
-        self._tape, self._plan, self._route = tape, plan, ops.Route(weighting, 0)
+        self._tape, self.plan, self._route = tape, plan, ops.Route(weighting, 0)
         self._segments, self._names = like.segments, like.players
         self._has_sent = False
 
     def send(self, vector: Vector, round_: int = 0) -> None:
         """Start sending, in the steps in which the network exchanges. It does not wait."""
-        tape, plan = self._tape, self._plan
+        tape, plan = self._tape, self.plan
         if vector.segments != self._segments:
             raise InputError("a channel sends vectors like the one that it was made for")
         if plan.delay and (tape.enclosing or self._has_sent):
@@ -47,10 +48,10 @@ class Channel:
         return Vector.of(self._tape, self.collect("mixed")).only(self._names)
 
     def collect(self, result: Literal["pull", "mixed", "by link"]) -> Signal:
-        if self._has_sent == bool(self._plan.delay):
+        if self._has_sent == bool(self.plan.delay):
             raise InputError("a channel with a delay is read before it sends, and any other after")
         out = Signal(self._segments, by_link=result == "by link")
-        self._tape.add(ops.Collect((out,), (), self._plan, self._route, result))
+        self._tape.add(ops.Collect((out,), (), self.plan, self._route, result))
         return out
 
 
@@ -90,19 +91,23 @@ class Channels:
             raise InputError("a channel needs a shared variable, and a delay up to local_steps")
         self._channels += 1
         columns = span(like.present)
-        segments = tuple(each for each in like.segments if each.columns.start in columns)
+        segments = tuple(
+            each for each in like.segments if each.columns and each.columns.start in columns
+        )
         codec = codec or ("none" if len(columns) < _FEWEST_CODED else None)
         plan = ops.ChannelPlan(f"channel {self._channels}", segments, delay, feedback, codec)
         return Channel(self._tape, like, plan, weighting)
 
-    def _mix_copies(self, vector: Vector, weighting: str) -> Vector:
+    def _mix_copies(self, vector: Vector, weighting: str, name: str = "") -> Vector:
         """u + damping (W h - h), which keeps the centroid whatever the copies are. A late pull is
         added before u is sent, so that the next does not pull for it again."""
         tape, how, delay = self._tape, self._tape.setting.exchanging, 0
         if not tape.enclosing:
             self.exchanges += 1
             delay = how.delay or int(self.exchanges < how.merged)
-        channel = self._open(vector, weighting, delay)
+        channel = self._open(vector, weighting, delay, codec="none" * (name == LOSSLESS))
+        if name and name != LOSSLESS:
+            channel.plan.name, channel.plan.is_refined = name, True
 
         def pulled(own: Vector) -> Vector:
             total = (own + how.damping * channel.pull()).terms

@@ -83,6 +83,7 @@ class ChannelPlan:
     delay: int  # in steps
     feedback: bool  # it carries sums of increments, and a copy is of the last message alone
     compression: Any  # in place of the network's
+    is_refined: bool = False  # until each copy is within a tolerance, which a controller sets
     awaits_next: bool = False  # it leaves together with a later message of the step
 
     @property

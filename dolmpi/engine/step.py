@@ -126,13 +126,16 @@ class Step(Memories, Control, Channels):
         self.projected |= mapped
         return self._of(out).only(mapped) + vector.only(vector.players - mapped)
 
-    def combine(self, vector: Vector, conserving: bool = False) -> Vector:
+    def combine(self, vector: Vector, conserving: bool = False, refined: str = "") -> Vector:
         """A.T @ vector: each agent's weighted average over its neighbours.
 
         A failed link's weight goes to its listener or, if `conserving`, back to its speaker, which
         keeps the centroid on any network. No exchange touches private parts.
+
+        If it is compressed, a name in `refined` puts "NAME tolerance" in the state. There a
+        controller may bound, for each variable, the norm of what a message loses.
         """
-        return self._gossip(vector, "conserve" if conserving else "combine")
+        return self._gossip(vector, "conserve" if conserving else "combine", refined)
 
     def push(self, vector: Vector) -> Vector:
         """Each agent splits the vector equally among its listeners and itself, and adds up the
@@ -256,10 +259,10 @@ class Step(Memories, Control, Channels):
         self._tape.add(ops.Compute((out,), signals, kernel, constants, on_tensors, columns=columns))
         return self._of(out)
 
-    def _gossip(self, vector: Vector, weighting: Any) -> Vector:
+    def _gossip(self, vector: Vector, weighting: Any, refined: str = "") -> Vector:
         mixed = shared = self._shared(vector, "an exchange")
         if self.uses_channels and shared.terms:
-            return self._with_private(self._mix_copies(shared, weighting), shared, vector)
+            return self._with_private(self._mix_copies(shared, weighting, refined), shared, vector)
         for round_ in range(self._tape.setting.gossip_rounds if shared.terms else 0):
             out = Signal(vector.segments)
             self._exchange(mixed, ops.Route(weighting, round_), out)

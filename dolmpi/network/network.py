@@ -75,6 +75,7 @@ class Network:
     def __init__(self, graph: Any = "ring", rule: str | None = None, **options: Any) -> None:
         self.options = NetworkOptions.from_table({"rule": rule, **options}, "network")
         self.names: Sequence[object] = ()
+        self.codec_error = 0.0  # as a share of what is sent, once a run has measured it
         parts = list(graph) if _is_schedule(graph) else [graph]
         self.sources = [_source(part) for part in parts]  # None for what no spec can name
         read = [
@@ -108,6 +109,12 @@ class Network:
     @cached_property
     def spectral_gap(self) -> float:
         return gap.spectral_gap(self.turns, self.perron)
+
+    @property
+    def radius(self) -> float:
+        """The most of the agents' disagreement that an exchange leaves, if no link fails."""
+        gap = self.spectral_gap * (self.options.damping or 1)
+        return max(1 - gap, 1e-30) ** self.options.gossip_rounds
 
     @cached_property
     def is_balanced(self) -> bool:

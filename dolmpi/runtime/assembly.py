@@ -48,19 +48,27 @@ def prepare(spec: Spec, world: World, load: Loader | None = None) -> tuple[Spec,
         identity.refuse_disagreement(world, identity.dimensions(block))
     block.check_algorithm(spec.algorithm)
     network = spec.algorithm.runs_on(network, block.sets)
-    if network.uses_channels:
-        from dolmpi.comm.codecs.damping import calibrated
-
-        network = calibrated(network, block.segments, block.start.dtype, world)
     planned = settings.fixed()
     limits = planned.most_steps, planned.tol, settings.steps is None
-    algorithm = step_sizes.complete(spec.algorithm, block, network, *limits)
-    network = without_local_steps(network) if algorithm.mu_x is None else network
+    algorithm = step_sizes.complete(
+        spec.algorithm, block, damped := _damped(network, block), *limits
+    )
+    network = (
+        _damped(without_local_steps(network), block, True) if algorithm.mu_x is None else damped
+    )
     if not block.open_ended or (settings.tol is None and not algorithm.is_steered):
         settings = planned
     monitor = spacing.complete(spec.monitor, block, settings)
     completed = dataclasses.replace(spec, algorithm=algorithm, settings=settings, monitor=monitor)
     return completed, block, network
+
+
+def _damped(network: Network, block: Block, is_refined: bool = False) -> Network:
+    if not network.uses_channels:
+        return network
+    from dolmpi.comm.codecs.damping import calibrated
+
+    return calibrated(network, block.segments, block.start.dtype, block.site.world, is_refined)
 
 
 def agreed_executor(block: Block) -> str:

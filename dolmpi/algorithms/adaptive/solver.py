@@ -7,7 +7,7 @@ import numpy as np
 
 from dolmpi.algorithms.adaptive import saving, verdicts
 from dolmpi.algorithms.adaptive.anderson import Anderson, Outcome, Trial, own_products
-from dolmpi.algorithms.adaptive.gossip import needs_ratio, steer
+from dolmpi.algorithms.adaptive.gossip import bound_losses, needs_ratio, steer
 from dolmpi.algorithms.adaptive.saving import ByAgent
 from dolmpi.algorithms.adaptive.secants import Secants
 from dolmpi.algorithms.adaptive.space import Space
@@ -21,6 +21,7 @@ _LONGEST_CYCLE = 27  # steps
 _PATIENCE = 3000  # steps
 _DIVERGED_GROWTH = 1e20  # of the residual
 _DRIFT = 1e-4  # of the residual: what rounding in the tracker may add to it
+RHO, RHO1, SHRINK = 3, 0.1, 1
 _MOST_RETREATS = 40  # in a row
 
 
@@ -39,6 +40,7 @@ class _Cycle:
     is_repairing: bool = False  # whether its first step, still to come, renews the tracker
     drift: float = 0.0  # of the tracker, as its last repair left it
     headroom: float = math.inf  # how many times mixing may multiply its rounding errors
+    residual: float = math.inf  # of a step, in the last good cycle
     asked_at: float = math.inf  # the residual at which the problem last tested itself
     outcome: str = ""  # of the run, once steps can do no more
     reason: str = ""
@@ -127,6 +129,7 @@ class Solver:
             return None
 
         self._show(z)
+        cycle.residual = norm(sizes.bound) / cycle.length
         stopping.observe(step, sizes, outcome.move, outcome.change)
         if stopping.level > _DIVERGED_GROWTH and not sizes.is_exhausted:
             return self._end(verdicts.REPELLED)
@@ -268,11 +271,18 @@ class Solver:
         cycle.rounds = steer(
             controls.program.state(), controls.network, self._contraction(), tracking
         )
+        if controls.network.codec_error:
+            # Mixing leaps much further than the residual, which a codec's error would then bury.
+            is_mended = cycle.rounds > len(controls.network.turns)  # by the later rounds
+            lost = cycle.residual * self._contraction() * (RHO if is_mended else RHO1)
+            root = np.sqrt(self._tuning.mu[(self._space.sizes > 0) & ~self._space.is_private])
+            fields = np.full(len(root), np.inf) if cycle.is_repairing else lost / root
+            bound_losses(controls.program.state(), lost * root, fields)
 
     def _contraction(self) -> float:
         """What an exchange leaves of the agents' disagreement. Changing links make that part
         noise, which secants amplify, so there it shrinks for as long as the search lasts."""
-        if self._controls.network.is_changing:
+        if self._controls.network.is_changing or (SHRINK and self._controls.network.codec_error):
             return max(0.03 / (1 + self._cycle.count // 20) ** 2, 1e-5)
         return 0.03 if self._cycle.length == 1 else 0.1
 

@@ -6,7 +6,7 @@ from itertools import accumulate, pairwise
 
 import numpy as np
 
-from dolmpi.comm.codecs.form import Bytes, Form
+from dolmpi.comm.codecs.form import Bytes, Form, Plain
 from dolmpi.comm.codecs.low_rank import LowRank
 from dolmpi.comm.codecs.own import Own
 from dolmpi.comm.codecs.rounding import Rounded
@@ -44,21 +44,26 @@ class Coder:
         for each row, at first zeros, and is updated."""
         starts = np.arange(len(rows)) * self.capacity
         written = Bytes(np.empty(len(rows) * self.capacity, np.uint8), starts.copy())
-        for form, own in zip(self._forms, self._memories, strict=True):
-            form.write(rows, written, memory[:, own])
+        self.write(rows, written, memory)
         return Bytes(written.buffer, starts), written.cursors - starts
 
-    def add(self, messages: Bytes, copies: np.ndarray, places: np.ndarray) -> None:
-        """Add what each message stands for to the row of `copies` at its place."""
+    def write(self, rows: np.ndarray, messages: Bytes, memory: np.ndarray) -> None:
+        """As `encode`, at the cursors, which it moves on."""
+        for form, own in zip(self._forms, self._memories, strict=True):
+            form.write(rows, messages, memory[:, own])
+
+    def add(self, messages: Bytes, copies: np.ndarray, places: np.ndarray) -> np.ndarray:
+        """Add what each message stands for to the row of `copies` at its place. Gives its end."""
         reading = Bytes(messages.buffer, messages.cursors.copy())
         for form in self._forms:
             form.add(reading, copies, places)
+        return reading.cursors
 
 
 def _form(compression: str | Codec | None, first: int, shape: Shape, dtype: np.dtype) -> Form:
     tensor = first, shape, dtype
     if not isinstance(compression, str):
-        return Own(*tensor, compression) if compression else Form(*tensor)
+        return Own(*tensor, compression) if compression else Plain(*tensor)
     bits, share, rank, is_sparse = scheme(compression)
     if share or is_sparse:
         return Selected(*tensor, bits, share)

@@ -16,20 +16,27 @@ FINE = 0.15  # a codec's error, below which one message is nearly enough
 _SAMPLE, _LONGEST = 4096, 65536  # numbers
 
 
-def calibrated(network: Network, segments: Segments, dtype: np.dtype, world: World) -> Network:
-    """Collective: the network with its `damping` filled in."""
-    damping = None
+def calibrated(
+    network: Network, segments: Segments, dtype: np.dtype, world: World, is_refined: bool = False
+) -> Network:
+    """Collective: the network with its codec's error and its `damping` filled in. The default
+    solvers have each message refined until its error is small."""
+    found = None
     if world.rank == 0:
-        shapes = shapes_of([each for each in segments if not each.private])
         compression = network.options.compression
+        shapes = shapes_of([each for each in segments if compression and not each.private])
         error = max((error_of(compression, shape, dtype) for shape in shapes), default=0.0)
         if not error < 1 - 1e-5:
             raise InputError(
                 f"the codec's error is {error:.3g} times the size of its input, so copies would "
                 "never catch up; it must be below 1, so keep more, or scale down what is decoded"
             )
-        damping = network.options.damping or _damping(network, error)
-    return network.changed(damping=world.broadcast(damping))
+        error = min(error, FINE) if is_refined else error
+        found = error, network.options.damping or _damping(network, error)
+    error, damping = world.broadcast(found)
+    network = network.changed(damping=damping)
+    network.codec_error = error
+    return network
 
 
 def error_of(compression: str | Codec | None, shape: Shape, dtype: np.dtype) -> float:
@@ -59,7 +66,7 @@ def _damping(network: Network, error: float) -> float:
     radius = 1 - network.spectral_gap if len(network.turns) == 1 else 1.0
     swing = min(2 * (1 - own), 1 + radius)  # the most that |1 - w| can be
     is_calm = error**2 * swing**4 <= max(4 * own * (1 - own), 1 - radius**2) / 2
-    damping = 1.0 if error < FINE and is_calm else 1 - error
+    damping = 1.0 if error <= FINE and is_calm else 1 - error
     if (options.delay or options.merge or 0) == options.local_steps:
         # The next message then holds this one's pull, and that must die out by itself.
         damping *= 0.9 / max(swing, 0.9)

@@ -14,7 +14,7 @@ class Bytes(NamedTuple):
 
 
 class Form:
-    """This one writes the numbers as they are. Each call serves the messages of many rows.
+    """Each call serves the messages of many rows.
 
     Reading uses no fused or reordered arithmetic, so all machines' copies get the same bits.
     """
@@ -28,19 +28,31 @@ class Form:
     @property
     def capacity(self) -> int:
         """The most bytes that it takes."""
-        return self.size * self.dtype.itemsize
+        raise NotImplementedError
 
     def write(self, rows: np.ndarray, messages: Bytes, memory: np.ndarray) -> None:
         """Append the tensor of each row, which is finite, to that row's message."""
-        for row, at in enumerate(messages.cursors):
-            own = rows[row, self.first : self.stop].view(np.uint8)
-            messages.buffer[at : at + len(own)] = own
-        messages.cursors[:] += self.size * self.dtype.itemsize
+        raise NotImplementedError
 
     def add(self, messages: Bytes, copies: np.ndarray, places: np.ndarray) -> None:
         """Read it from each message, and add it to the row of `copies` at that place."""
-        length = self.size * self.dtype.itemsize
+        raise NotImplementedError
+
+
+class Plain(Form):
+    """The numbers as they are."""
+
+    @property
+    def capacity(self) -> int:
+        return self.size * self.dtype.itemsize
+
+    def write(self, rows: np.ndarray, messages: Bytes, memory: np.ndarray) -> None:
+        for row, at in enumerate(messages.cursors):
+            messages.buffer[at : at + self.capacity] = rows[row, self.first : self.stop].view("u1")
+        messages.cursors[:] += self.capacity
+
+    def add(self, messages: Bytes, copies: np.ndarray, places: np.ndarray) -> None:
         for place, at in zip(places, messages.cursors, strict=True):
-            own = messages.buffer[at : at + length].view(self.dtype)
+            own = messages.buffer[at : at + self.capacity].view(self.dtype)
             copies[place, self.first : self.stop] += own
-        messages.cursors[:] += length
+        messages.cursors[:] += self.capacity

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from dolmpi.comm.codecs.form import Bytes, Form
+from dolmpi.comm.codecs.form import Bytes, Plain
 from dolmpi.errors import InputError
 from dolmpi.network.compression import Codec
 
@@ -10,7 +10,7 @@ _LENGTH = 4  # bytes before each message
 _PLAIN = 256**_LENGTH - 1  # in their place: the numbers follow, as the message was longer
 
 
-class Own(Form):
+class Own(Plain):
     def __init__(self, first: int, shape: tuple[int, ...], dtype: np.dtype, codec: Codec) -> None:
         super().__init__(first, shape, dtype)
         self._codec, self._name = codec, type(codec).__name__
