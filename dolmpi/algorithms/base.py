@@ -42,8 +42,9 @@ class Algorithm(Schedule):
 
     _: KW_ONLY
     tracking: bool | None = option(None, "track the pooled direction, which removes the bias")
-    exact_diffusion: bool | None = option(
-        None, "remove the bias with no second message; needs balance"
+    exact_diffusion: bool | None = option(None, "remove the bias with no second message")
+    correction_rate: float | None = option(
+        None, "how fast exact diffusion learns; else by the network", above=0, at_most=1
     )
     storm: float | None = option(
         None, "variance reduction: the fresh gradient's weight beta", above=0, at_most=1
@@ -118,6 +119,8 @@ class Algorithm(Schedule):
 
         Tracking first replaces g by v = W (v_old + g - g_old). Exact diffusion (Yuan, Ying, Zhao
         and Sayed, 2019) replaces W phi by u = (I + W) (phi + u_old - phi_old) / 2.
+        A `correction_rate` below 1 slows the change of u_old - phi_old, which makes it stable with
+        local steps (Alghunaim, 2023), and on networks that are directed or change.
         """
         if self.tracking:
             direction = self.track(s, direction)
@@ -127,7 +130,11 @@ class Algorithm(Schedule):
         correction = s.memory("correction")
         corrected = (adapted + correction).only(direction.players)
         combined = (corrected + s.combine(corrected)) / 2
-        s.keep(correction, combined - adapted)
+        rate = self.correction_rate or 1.0
+        s.keep(
+            correction,
+            rate * (combined - adapted) + (1 - rate) * correction.only(corrected.players),
+        )
         return s.project(combined)
 
     def track(self, s: Step, direction: Vector) -> Vector:
@@ -141,11 +148,9 @@ class Algorithm(Schedule):
         """The network to combine over. Refuses a pairing that cannot work."""
         if self.tracking and self.exact_diffusion:
             raise InputError("tracking and exact_diffusion remove the same bias: choose one")
-        if self.exact_diffusion and not network.is_balanced:
+        if self.exact_diffusion and network.is_random and not network.is_balanced:
             raise InputError(
-                "exact_diffusion cannot work on an unbalanced A, where A[l, k] p[k] differs from "
-                "A[k, l] p[l], as on most directed graphs; use tracking"
+                "exact_diffusion cannot work where links fail and A is unbalanced, as on most "
+                "directed graphs; use tracking"
             )
-        if self.exact_diffusion and network.is_changing:
-            raise InputError("exact_diffusion needs a network that does not change; use tracking")
         return network

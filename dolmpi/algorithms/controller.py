@@ -83,11 +83,12 @@ class FixedSchedule:
     """The controller that follows the algorithm's schedule, and never pauses."""
 
     def __init__(self, schedule: Schedule, network: Network, segments: Segments) -> None:
-        self._schedule, self._segments = schedule, segments
+        self._schedule, self._segments, self._factor = schedule, segments, network.step_factor
         self._gap = network.spectral_gap if schedule.schedule == "theorem1" else 1.0
 
     def step_sizes(self, first: int, stop: int) -> np.ndarray:
-        return by_segment(self._schedule.step_sizes(first, stop, self._gap), self._segments)
+        sizes = self._schedule.step_sizes(first, stop, self._gap)
+        return by_segment(sizes, self._segments) * self._factor
 
     def next_pause(self, step: int) -> float:
         return math.inf

@@ -23,7 +23,7 @@ from dolmpi.algorithms import ALGORITHMS, DOL, Algorithm, OptimisticAdam
 from dolmpi.algorithms.adaptive.gossip import needs_ratio
 from dolmpi.algorithms.adaptive.space import prefer_euclidean
 from dolmpi.algorithms.curvature import measure
-from dolmpi.algorithms.stability import mixing_gap, stable_step
+from dolmpi.algorithms.stability import correction_rate, mixing_gap, stable_step
 from dolmpi.errors import InputError
 from dolmpi.network import Network
 from dolmpi.problems.base import Block
@@ -50,6 +50,9 @@ def complete(
     if algorithm.may_adapt and block.open_ended and (is_exact or block.has_endless_noise):
         prefer_euclidean(block)
         return replace(algorithm, schedule="adaptive", tracking=None, exact_diffusion=None)
+    is_unset = algorithm.tracking is algorithm.exact_diffusion is None
+    if is_unset and type(algorithm) in ALGORITHMS.values() and _loses_agreement(network):
+        algorithm = replace(algorithm, exact_diffusion=True)
     if algorithm.mu_x is None and algorithm.mu_y is None:
         algorithm = fixed_steps(algorithm, block, network, steps, tol, is_open and is_exact)
     mu_x, mu_y = algorithm.mu_x, algorithm.mu_y
@@ -61,9 +64,34 @@ def complete(
         tracking=bool(algorithm.tracking),
         exact_diffusion=bool(algorithm.exact_diffusion),
     )
+    if algorithm.exact_diffusion and not algorithm.correction_rate:
+        algorithm = replace(algorithm, correction_rate=correction_rate(network))
     if algorithm.schedule in ("constant", "adaptive") or algorithm.horizon:
         return algorithm
     return replace(algorithm, horizon=algorithm.default_horizon(steps))
+
+
+def slowing(algorithm: Algorithm, block: Block, network: Network) -> float:
+    """Collective: a factor on given step sizes, so that a correction that is stable with plain
+    exchanges stays so with coarse or late ones. Steps that are short enough are left alone."""
+    is_corrected = algorithm.tracking or algorithm.exact_diffusion
+    if not (is_corrected and network.is_weakened and block.open_ended):
+        return 1.0
+    steps = None
+    if block.site.world.rank == 0:
+        plain = network.changed(compression=None, delay=None, merge=None, damping=None)
+        plain.codec_error = 0.0
+        steps = stable_step(algorithm, network), stable_step(algorithm, plain)
+    stable, usual = block.site.world.broadcast(steps)
+    if isinstance(algorithm, OptimisticAdam) or stable >= usual:
+        return 1.0
+    longest = (np.array([algorithm.mu_x, algorithm.mu_y]) * _curvatures(block)).max()
+    return float(f"{max(1.1 * stable / max(longest, 1.1 * stable), stable / usual):.2g}")
+
+
+def _loses_agreement(network: Network) -> bool:
+    """Whether plain exchanges would leave all agents alike, and so unbiased, and these do not."""
+    return network.is_weakened and network.is_all_to_all and not network.is_changing
 
 
 def fixed_steps(

@@ -14,14 +14,14 @@ from itertools import pairwise
 import numpy as np
 
 from dolmpi.comm.codecs.coder import Coder, shapes_of
-from dolmpi.comm.codecs.damping import FINE, error_of
+from dolmpi.comm.codecs.damping import error_of
 from dolmpi.comm.codecs.form import Bytes
 from dolmpi.comm.links import Links
 from dolmpi.engine.jit import compiled
 from dolmpi.engine.norms import squared_norms
 from dolmpi.engine.operations import ChannelPlan
 from dolmpi.memory import require_memory
-from dolmpi.network.compression import Codec
+from dolmpi.network.compression import FINE, Codec
 
 _LARGEST = 1e-8  # of the largest number: what a difference may be
 
@@ -37,9 +37,11 @@ class Copies:
     ) -> None:
         shapes, turns = list(shapes_of(plan.segments)), len(links.starts) - 1
         self.plan, self.coder = plan, Coder(compression, shapes, dtype)
-        self.is_coarse = bool(compression and not plan.feedback) and any(
-            error_of(compression, shape, dtype) > FINE for shape in shapes
-        )
+        errors = (error_of(compression, shape, dtype) for shape in shapes if compression)
+        error = 0.0 if plan.feedback else max(errors, default=0.0)
+        self.is_coarse = error > FINE
+        # The damping counts on that error. Signs do far worse on spikes, which would then grow.
+        self._most_error = FINE if plan.is_refined else 1 - (1 - error) / 2.5
         self._stride = 0 if plan.feedback else agents  # a fresh message needs no copy by turn
         counts = links.starts[:turns, -1] - links.starts[:turns, 0]
         codes = np.repeat(np.arange(turns), counts) * self._stride + links.speakers[: counts.sum()]
@@ -97,7 +99,7 @@ class Copies:
             is_plain |= ends - starts >= self.capacity
             (coded,) = (~(is_plain | silent)).nonzero()
             self.coder.add(Bytes(buffer, starts[coded]), self.rows, places[coded])
-            if self.plan.is_refined and (is_first or self.is_coarse):
+            if self.is_coarse or (is_first and self.plan.is_refined):
                 bounds = self._bounds(rows, errors, is_first)
                 while len(coded := self._beyond(bounds, rows, own, errors, coded)):
                     self._refiner.write(errors[coded], more := Bytes(buffer, ends[coded]), errors)
@@ -126,9 +128,11 @@ class Copies:
     def _bounds(self, rows: np.ndarray, differences: np.ndarray, is_first: bool) -> np.ndarray:
         """On the errors' norms, by agent and segment. Rounding sets a floor."""
         sizes = _norms(rows, self._edges)
-        bounds = np.minimum(self._tolerances, sizes) if is_first else np.full(sizes.shape, np.inf)
+        bounds = np.full(sizes.shape, np.inf)
+        if is_first and self.plan.is_refined:
+            bounds = np.minimum(self._tolerances, sizes)
         if self.is_coarse:
-            bounds = np.minimum(bounds, FINE * _norms(differences, self._edges))
+            bounds = np.minimum(bounds, self._most_error * _norms(differences, self._edges))
         return np.maximum(bounds, np.finfo(rows.dtype).eps * sizes)
 
     def _beyond(

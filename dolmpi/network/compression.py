@@ -8,6 +8,7 @@ import numpy as np
 from dolmpi.errors import InputError
 
 BITS = 16, 8, 4, 2, 1
+FINE = 0.15  # a codec's relative error, up to which one message is nearly enough
 _NAME = re.compile(
     r"(?:top(?P<percent>\d{0,3}\.?\d{1,9})%|rank(?P<rank>\d{1,4})|(?P<sparse>sparse))?"
     r"(?:(?:^|\+)(?P<bits>\d{1,2})bits?)?"

@@ -15,6 +15,7 @@ from dolmpi.network import gap, links, spectrum
 from dolmpi.network.compression import Codec, checked
 from dolmpi.network.families import FAMILIES, Shape
 from dolmpi.network.links import Graph, Weights
+from dolmpi.network.one_peer import one_peer_turns
 from dolmpi.options import Options, option
 from dolmpi.wording import counted
 
@@ -39,6 +40,7 @@ class NetworkOptions(Options):
     delay: int | None = option(
         None, "steps that a message has to arrive in, up to local_steps", at_least=0
     )
+    one_peer: bool | None = option(None, "each agent hears one neighbour a round, in turn")
     merge: bool | None = option(None, "a step's exchanges travel as one message")
     damping: float | None = option(
         None, "the share of an exchange that counts; else by the codec's error", above=0, at_most=1
@@ -75,7 +77,9 @@ class Network:
     def __init__(self, graph: Any = "ring", rule: str | None = None, **options: Any) -> None:
         self.options = NetworkOptions.from_table({"rule": rule, **options}, "network")
         self.names: Sequence[object] = ()
-        self.codec_error = 0.0  # as a share of what is sent, once a run has measured it
+        # A run measures these: its codec's error and its bytes, as shares of what it is given.
+        self.codec_error, self.codec_bytes = 0.0, 1.0
+        self.step_factor = 1.0  # by which a run shortens steps that it could not bear
         parts = list(graph) if _is_schedule(graph) else [graph]
         self.sources = [_source(part) for part in parts]  # None for what no spec can name
         read = [
@@ -93,7 +97,7 @@ class Network:
                 "leave agents out, or make them agree"
             )
         self.names = self.names or range(self.agents)
-        self.turns = self._weigh(read)
+        self.turns = self._weigh(self._one_peer(read) if self.options.one_peer else read)
         if not all(isinstance(source, str) for source in self.sources):
             is_file = any(isinstance(source, Path) for source in self.sources)
             spectrum.check_mixing(self.turns, self.names, is_file)
@@ -133,6 +137,11 @@ class Network:
         """Whether listeners mix copies of the messages, as these are compressed or late."""
         options = self.options
         return bool(options.compression or options.delay or options.merge or options.damping)
+
+    @property
+    def is_weakened(self) -> bool:
+        """Whether a step's exchanges do less than plain ones, by being damped or late."""
+        return bool((self.options.damping or 1) < 1 or self.options.delay or self.options.merge)
 
     @property
     def is_complete(self) -> bool:
@@ -207,6 +216,16 @@ class Network:
             self.names, ends = saved["names"].tolist(), saved["ends"][:-1]
             fields = [np.split(saved[name], ends) for name in Weights._fields[1:]]
         return [Weights(len(self.names), *turn) for turn in zip(*fields, strict=True)]
+
+    def _one_peer(self, read: list[Graph | Weights]) -> list[Graph | Weights]:
+        """The weights of a matrix do not survive, unless it has one peer a round already."""
+        turns: list[Graph | Weights] = []
+        for turn in read:
+            if isinstance(turn, Weights) and np.bincount(turn.listeners).max() <= 2:
+                turns.append(turn)
+            else:
+                turns += one_peer_turns(Graph.of(*turn[:3], directed=True))
+        return turns
 
     def _weigh(self, read: list[Graph | Weights]) -> list[Weights]:
         graphs = [turn for turn in read if isinstance(turn, Graph)]

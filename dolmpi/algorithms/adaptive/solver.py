@@ -21,7 +21,6 @@ _LONGEST_CYCLE = 27  # steps
 _PATIENCE = 3000  # steps
 _DIVERGED_GROWTH = 1e20  # of the residual
 _DRIFT = 1e-4  # of the residual: what rounding in the tracker may add to it
-RHO, RHO1, SHRINK = 3, 0.1, 1
 _MOST_RETREATS = 40  # in a row
 
 
@@ -274,17 +273,18 @@ class Solver:
         if controls.network.codec_error:
             # Mixing leaps much further than the residual, which a codec's error would then bury.
             is_mended = cycle.rounds > len(controls.network.turns)  # by the later rounds
-            lost = cycle.residual * self._contraction() * (RHO if is_mended else RHO1)
+            lost = cycle.residual * self._contraction() * (3 if is_mended else 0.1)
             root = np.sqrt(self._tuning.mu[(self._space.sizes > 0) & ~self._space.is_private])
             fields = np.full(len(root), np.inf) if cycle.is_repairing else lost / root
             bound_losses(controls.program.state(), lost * root, fields)
 
     def _contraction(self) -> float:
-        """What an exchange leaves of the agents' disagreement. Changing links make that part
-        noise, which secants amplify, so there it shrinks for as long as the search lasts."""
-        if self._controls.network.is_changing or (SHRINK and self._controls.network.codec_error):
+        """What an exchange leaves of the agents' disagreement. Changing links and codecs make
+        that part noise, which secants amplify, so there it shrinks while the search lasts."""
+        if self._controls.network.is_changing:
             return max(0.03 / (1 + self._cycle.count // 20) ** 2, 1e-5)
-        return 0.03 if self._cycle.length == 1 else 0.1
+        later = self._cycle.count // 60 if self._controls.network.codec_error else 0
+        return max((0.03 if self._cycle.length == 1 else 0.1) / (1 + later) ** 2, 1e-5)
 
     def _end(self, verdict: Verdict) -> Verdict:
         """Any further steps stand still, take no gradient, and exchange as little as they can."""

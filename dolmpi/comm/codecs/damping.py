@@ -10,9 +10,8 @@ from dolmpi.comm.world import World
 from dolmpi.engine.segments import Segments
 from dolmpi.errors import InputError
 from dolmpi.network import Network
-from dolmpi.network.compression import Codec
+from dolmpi.network.compression import FINE, Codec
 
-FINE = 0.15  # a codec's error, below which one message is nearly enough
 _SAMPLE, _LONGEST = 4096, 65536  # numbers
 
 
@@ -67,6 +66,8 @@ def _damping(network: Network, error: float) -> float:
     swing = min(2 * (1 - own), 1 + radius)  # the most that |1 - w| can be
     is_calm = error**2 * swing**4 <= max(4 * own * (1 - own), 1 - radius**2) / 2
     damping = 1.0 if error <= FINE and is_calm else 1 - error
+    if error > FINE and not network.is_balanced:
+        damping /= 3  # disagreement that circulates is pushed on by copies that lag behind it
     if (options.delay or options.merge or 0) == options.local_steps:
         # The next message then holds this one's pull, and that must die out by itself.
         damping *= 0.9 / max(swing, 0.9)
