@@ -14,7 +14,7 @@ from itertools import pairwise
 import numpy as np
 
 from dolmpi.comm.codecs.coder import Coder, shapes_of
-from dolmpi.comm.codecs.damping import error_of
+from dolmpi.comm.codecs.damping import measured
 from dolmpi.comm.codecs.form import Bytes
 from dolmpi.comm.links import Links
 from dolmpi.engine.jit import compiled
@@ -37,8 +37,7 @@ class Copies:
     ) -> None:
         shapes, turns = list(shapes_of(plan.segments)), len(links.starts) - 1
         self.plan, self.coder = plan, Coder(compression, shapes, dtype)
-        errors = (error_of(compression, shape, dtype) for shape in shapes if compression)
-        error = 0.0 if plan.feedback else max(errors, default=0.0)
+        error = 0.0 if plan.feedback else measured(compression, shapes, dtype)[0]
         self.is_coarse = error > FINE
         # The damping counts on that error. Signs do far worse on spikes, which would then grow.
         self._most_error = FINE if plan.is_refined else 1 - (1 - error) / 2.5
@@ -145,7 +144,7 @@ class Copies:
     ) -> np.ndarray:
         """Those of the `coded` rows whose errors, which it works out, exceed their bounds."""
         _subtract(rows, own, self._largest, errors, np.zeros(len(rows), bool))
-        return coded[(_norms(errors, self._edges) > bounds).any(axis=1)[coded]]
+        return coded[(_norms(errors, self._edges) > bounds)[coded].any(axis=1)]
 
 
 def _norms(rows: np.ndarray, edges: np.ndarray) -> np.ndarray:

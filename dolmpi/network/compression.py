@@ -1,6 +1,7 @@
 """What a network's `compression` may be: the name of a built-in scheme, or the user's codec."""
 
 import re
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -65,7 +66,7 @@ def checked(compression: Any) -> str | Codec | None:
             'dolmpi.resume(folder, changes={"network.compression": codec})'
         )
     if ".py:" in compression:
-        return compression
+        return str(Path(compression).absolute())
     name = re.sub(r"[\s_-]", "", compression.lower())
     if name not in ("none", "auto"):
         scheme(name)

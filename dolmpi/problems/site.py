@@ -13,6 +13,7 @@ from dolmpi.comm.world import World
 T = TypeVar("T")
 
 CHUNK_ENTRIES = 1 << 20  # over all agents
+_MOST_SHARES, _LEAST_SHARE = 64, 1024  # of a sum, and the columns in one
 
 
 @dataclass(frozen=True)
@@ -23,6 +24,7 @@ class Site:
     seed: int
     adaptive: bool = False  # whether the default solver takes charge, if gradients are exact
     is_open: bool = False  # whether the user has left the number of steps open
+    spreads_sums: bool = False  # whether links are so slow that every rank should take a share
 
     @property
     def agents(self) -> int:
@@ -51,6 +53,8 @@ class Site:
         """
         world, width = self.world, hosted_rows.shape[-1]
         step = max(CHUNK_ENTRIES * width // (self.agents * hosted_rows[0].size), 1)
+        if self.spreads_sums:
+            step = min(step, max(-(-width // min(self.agents, _MOST_SHARES)), _LEAST_SHARE))
         chunks = [slice(first, first + step) for first in range(0, width, step)]
         for dealt in (chunks[at : at + world.size] for at in range(0, len(chunks), world.size)):
             rows = world.gather_rows(self.agents, *(hosted_rows[..., chunk] for chunk in dealt))

@@ -22,7 +22,9 @@ from dolmpi.problems.site import Site
 from dolmpi.runtime import spacing
 from dolmpi.runtime.recorder import Recorder
 from dolmpi.spec import identity
+from dolmpi.spec.kinds import codec_in_file
 from dolmpi.spec.spec import Spec
+from dolmpi.wording import counted
 
 Loader = Callable[[Problem, Site], Block]  # in place of `Problem.build`, as to keep a table
 
@@ -42,6 +44,7 @@ def prepare(spec: Spec, world: World, load: Loader | None = None) -> tuple[Spec,
         )
     left_open = spec.algorithm.may_adapt, settings.steps is None
     site = Site(world, network.perron, settings.objective, settings.seed, *left_open)
+    site = dataclasses.replace(site, spreads_sums=network.uses_channels)
     block = (load(spec.problem, site) if load else spec.problem.build(site)).preconditioned()
     spec = dataclasses.replace(spec, problem=spec.problem.completed(site))
     if world.size > 1:
@@ -50,25 +53,44 @@ def prepare(spec: Spec, world: World, load: Loader | None = None) -> tuple[Spec,
     network = spec.algorithm.runs_on(network, block.sets)
     planned = settings.fixed()
     limits = planned.most_steps, planned.tol, settings.steps is None
-    algorithm = step_sizes.complete(
-        spec.algorithm, block, damped := _damped(network, block), *limits
-    )
-    network = (
-        _damped(without_local_steps(network), block, True) if algorithm.mu_x is None else damped
-    )
+    damped = _calibrated(network, block)
+    algorithm = step_sizes.complete(spec.algorithm, block, damped, *limits)
+    if algorithm.mu_x is None:
+        network = _calibrated(without_local_steps(network), block, is_refined=True)
+    else:
+        network = damped
+        network.step_factor = step_sizes.slowing(algorithm, block, network)
     if not block.open_ended or (settings.tol is None and not algorithm.is_steered):
         settings = planned
-    monitor = spacing.complete(spec.monitor, block, settings)
+    least = spacing.least_for_traffic(block, network, algorithm)
+    monitor = spacing.complete(spec.monitor, block, settings, least)
+    if network.uses_channels:
+        block.notes = [*block.notes, _exchanges(network)]
     completed = dataclasses.replace(spec, algorithm=algorithm, settings=settings, monitor=monitor)
     return completed, block, network
 
 
-def _damped(network: Network, block: Block, is_refined: bool = False) -> Network:
+def _calibrated(network: Network, block: Block, is_refined: bool = False) -> Network:
     if not network.uses_channels:
         return network
     from dolmpi.comm.codecs.damping import calibrated
 
+    if isinstance(name := network.options.compression, str) and ".py:" in name:
+        network = network.changed(compression=codec_in_file(name))
     return calibrated(network, block.segments, block.start.dtype, block.site.world, is_refined)
+
+
+def _exchanges(network: Network) -> str:
+    """What was chosen for them, in words."""
+    options, parts = network.options, []
+    if options.compression:
+        parts.append(f"are about {1 / network.codec_bytes:.3g} times smaller")
+    if options.delay or options.merge:
+        parts.append(f"count {counted(options.delay, 'step')} late" if options.delay else "merge")
+    if options.damping != 1:
+        parts.append(f"are damped to {options.damping:g}")
+    slower = f"; to stay stable, steps are {network.step_factor:g} of those given"
+    return f"messages {' and '.join(parts) or 'are whole'}{slower * (network.step_factor < 1)}"
 
 
 def agreed_executor(block: Block) -> str:

@@ -4,32 +4,55 @@ import dataclasses
 import math
 from itertools import count
 
+from dolmpi.algorithms import Algorithm
+from dolmpi.algorithms.adaptive.gossip import planned_rounds
 from dolmpi.errors import InputError
+from dolmpi.network import Network
 from dolmpi.problems.base import Block
 from dolmpi.spec.spec import MonitorOptions, Settings
 
 MOST_RECORDS = 10_000_000
 _USUAL_ROWS = 2500
 _SMALL_TABLE = 10_000_000  # rows times unknowns, which take some milliseconds to evaluate
+_PACKET_BYTES, _ROWS_A_RECORD, _MONITOR_SHARE = 1500, 3, 0.1
 _RESOLUTION = 50  # where records thin out, the next is within a 50th of the steps so far
 
 
-def complete(options: MonitorOptions, block: Block, settings: Settings) -> MonitorOptions:
-    """The options with `every` filled in: sparser where records are large or would be many.
+def complete(
+    options: MonitorOptions, block: Block, settings: Settings, fewest: float = 0
+) -> MonitorOptions:
+    """The options with `every` filled in: sparser where records are large or would be many,
+    and at least the `fewest` steps.
 
     It stays open where the run's length is unknown, and records then thin out as it goes.
     """
     every, steps = options.every, settings.most_steps
     if not every:
-        if not settings.is_fixed and not options.evaluate_every and block.open_ended:
+        if not settings.is_fixed and not options.evaluate_every and block.open_ended and not fewest:
             return options
         least = max(100 if _is_large(block) else 10, steps / _USUAL_ROWS * settings.is_fixed)
+        least = max(least, fewest)
         every = math.gcd(_round_number(least), options.evaluate_every or 0)
+        every = options.evaluate_every if fewest > every and options.evaluate_every else every
     if (settings.steps or 0) // every > MOST_RECORDS:
         raise InputError(f"the history would pass {MOST_RECORDS:,} rows; raise monitor.every")
     if (options.evaluate_every or 0) % every:
         raise InputError(f"monitor.evaluate_every must be a multiple of every, which is {every}")
     return dataclasses.replace(options, every=every)
+
+
+def least_for_traffic(block: Block, network: Network, algorithm: Algorithm) -> float:
+    """The steps between records at which they add a tenth to compressed exchanges. A record and
+    its evaluation move a few whole rows for each agent, unless those fit in a packet."""
+    if not network.options.compression or block.shared * block.start.itemsize <= _PACKET_BYTES:
+        return 0
+    links = sum(len(turn.values) - turn.agents for turn in network.turns) / len(network.turns)
+    rounds = network.options.gossip_rounds / network.options.local_steps
+    rounds *= (
+        2 * planned_rounds(network) if algorithm.mu_x is None else 1 + bool(algorithm.tracking)
+    )
+    rows = rounds * network.codec_bytes * links / network.agents
+    return _ROWS_A_RECORD / _MONITOR_SHARE / rows if rows else 0
 
 
 class Spacing:

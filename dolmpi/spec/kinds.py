@@ -11,6 +11,7 @@ from typing import Any
 
 from dolmpi.algorithms import BUILT_IN, Algorithm
 from dolmpi.errors import InputError, unknown
+from dolmpi.network.compression import Codec
 from dolmpi.options import Options
 from dolmpi.problems import PROBLEMS
 from dolmpi.problems.base import Problem
@@ -45,13 +46,7 @@ def instance(section: str, table: Table, folder: Path, from_files: dict[str, Tab
         found = built_in(section, kind)[1]
         found.check_keys(keys, section, also=["kind"])
         return found.from_table(keys, section, folder)
-    path = (folder / file).absolute()
-    if not path.is_file():
-        raise InputError(f"[{section}] names {path}, which does not exist")
-    names = _run_file(path, path.stat().st_mtime_ns)
-    if name not in names:
-        raise unknown(f"name in {file}:", name, (key for key in names if key[0] != "_"))
-    found = names[name]
+    found = _named(section, path := (folder / file).absolute(), file, name)
     if isinstance(found, type) and issubclass(found, Options):
         found = found.from_table(keys, section, folder)
         keys = found.to_table()
@@ -68,6 +63,25 @@ def instance(section: str, table: Table, folder: Path, from_files: dict[str, Tab
         raise InputError(f"{kind} gives {type(found).__name__}, not a dolmpi.{base.__name__}")
     from_files[section] = {"kind": f"{path}:{name}", **keys}
     return found
+
+
+def codec_in_file(given: str) -> Codec:
+    """`FILE.py:NAME` names a codec, or its class."""
+    file, _, name = given.rpartition(":")
+    found = _named("network", Path(file), Path(file).name, name)
+    found = found() if isinstance(found, type) and issubclass(found, Codec) else found
+    if not isinstance(found, Codec):
+        raise InputError(f"{given} gives {type(found).__name__}, not a dolmpi.Codec")
+    return found
+
+
+def _named(section: str, path: Path, file: str, name: str) -> Any:
+    if not path.is_file():
+        raise InputError(f"[{section}] names {path}, which does not exist")
+    names = _run_file(path, path.stat().st_mtime_ns)
+    if name not in names:
+        raise unknown(f"name in {file}:", name, (key for key in names if key[0] != "_"))
+    return names[name]
 
 
 @cache

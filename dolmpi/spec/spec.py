@@ -183,6 +183,8 @@ def _network(table: Table, folder: Path, default_agents: int) -> Network:
     keys = dict(table)
     graph = keys.pop("graph", "ring")
     NetworkOptions.check_keys(keys, "network", also=["graph"])
+    if isinstance(codec := keys.get("compression"), str) and ".py:" in codec:
+        keys["compression"] = str(folder / codec)
     names = [graph] if isinstance(graph, str) else graph
     if isinstance(names, list) and names and all(isinstance(name, str) for name in names):
         if not all(name.strip() for name in names):

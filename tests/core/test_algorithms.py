@@ -93,8 +93,7 @@ def test_faults_on_a_directed_graph_leave_only_a_bias_that_shrinks_with_the_step
 @pytest.mark.parametrize(
     ("algorithm", "network", "cause"),
     [
-        (dm.DOL(0.1, exact_diffusion=True), dm.Network(directed_matrix()), "unbalanced A"),
-        (dm.DOL(0.1, exact_diffusion=True), dm.Network(agents=5, sleep=0.1), "does not change"),
+        (dm.DOL(0.1, exact_diffusion=True), dm.Network(directed_matrix(), sleep=0.1), "unbalanced"),
         (dm.DOL(0.1, exact_diffusion=True, tracking=True), dm.Network(agents=5), "choose one"),
         (dm.OMWU(0.1), dm.Network(agents=5), "entropic simplices; use dol"),
     ],

@@ -179,9 +179,9 @@ def test_values_as_typed(text, values):
         ({"algorithm": [3]}, {}, "must be a section or a dolmpi.Algorithm"),
         ({"network": [dm.Network(agents=3)], "network.agents": [4]}, {}, "already built"),
         (
-            {"algorithm.exact_diffusion": [False, True], "network.sleep": [0.1]},
+            {"algorithm.exact_diffusion": [False, True], "algorithm.tracking": [True]},
             {},
-            "exact_diffusion = True.*does not change",
+            "exact_diffusion = True.*choose one",
         ),
     ],
 )

@@ -77,6 +77,11 @@ def bound_losses(state: dict[str, np.ndarray], moves: np.ndarray, fields: np.nda
             own[:] = bounds
 
 
+def planned_rounds(network: Network) -> int:
+    """Of a usual exchange."""
+    return _plan(network, 0.1)[0]
+
+
 def _plan(network: Network, contraction: float) -> tuple[int, float]:
     """The rounds, and Chebyshev's radius, which is 0 unless the eigenvalues are real and fixed."""
     options, turns = network.options, len(network.turns)

@@ -1,12 +1,14 @@
 """How much of an exchange can count, when copies are only near their messages or arrive late."""
 
 import math
+from collections.abc import Sequence
 from functools import lru_cache
 
 import numpy as np
 
 from dolmpi.comm.codecs.coder import Coder, Shape, shapes_of
 from dolmpi.comm.world import World
+from dolmpi.engine.norms import squared_norms
 from dolmpi.engine.segments import Segments
 from dolmpi.errors import InputError
 from dolmpi.network import Network
@@ -22,38 +24,50 @@ def calibrated(
     solvers have each message refined until its error is small."""
     found = None
     if world.rank == 0:
-        compression = network.options.compression
-        shapes = shapes_of([each for each in segments if compression and not each.private])
-        error = max((error_of(compression, shape, dtype) for shape in shapes), default=0.0)
+        shapes = list(shapes_of([each for each in segments if not each.private]))
+        error, share = measured(network.options.compression, shapes, dtype)
         if not error < 1 - 1e-5:
             raise InputError(
                 f"the codec's error is {error:.3g} times the size of its input, so copies would "
                 "never catch up; it must be below 1, so keep more, or scale down what is decoded"
             )
-        error = min(error, FINE) if is_refined else error
-        found = error, network.options.damping or _damping(network, error)
-    error, damping = world.broadcast(found)
+        if is_refined and error > FINE:
+            error, share = FINE, share + measured("4bit", shapes, dtype)[1]
+        found = error, min(share, 1), network.options.damping or _damping(network, error)
+    error, share, damping = world.broadcast(found)
     network = network.changed(damping=damping)
-    network.codec_error = error
+    network.codec_error, network.codec_bytes = error, share
     return network
 
 
-def error_of(compression: str | Codec | None, shape: Shape, dtype: np.dtype) -> float:
-    """On normal random numbers, as a share of their norm."""
-    measure = _error if isinstance(compression, Codec) else _known_error
-    return measure(compression, (min(shape[0], _LONGEST),) if len(shape) == 1 else shape, dtype)
+def measured(
+    compression: str | Codec | None, shapes: Sequence[Shape], dtype: np.dtype
+) -> tuple[float, float]:
+    """On normal random numbers: the error in the worst of these tensors, as a share of its norm,
+    and the share of their bytes that a message takes."""
+    if not compression or not shapes:
+        return 0.0, 1.0
+    if isinstance(compression, Codec):
+        trials = {shape: _trial(compression, shape, dtype) for shape in set(shapes)}
+    else:
+        sample = {own: own if len(own) > 1 else (min(own[0], _LONGEST),) for own in shapes}
+        trials = {shape: _known_trial(compression, sample[shape], dtype) for shape in sample}
+    errors, shares = np.array([trials[shape] for shape in shapes]).T
+    return float(errors.max()), float(np.average(shares, weights=list(map(math.prod, shapes))))
 
 
-def _error(compression: str | Codec | None, shape: Shape, dtype: np.dtype) -> float:
+def _trial(compression: str | Codec, shape: Shape, dtype: np.dtype) -> tuple[float, float]:
     coder = Coder(compression, [shape], dtype)
     count = min(1 + _SAMPLE // coder.width, 64)
     rows = np.random.default_rng(0).standard_normal((count, coder.width), dtype)
-    messages, _ = coder.encode(rows, np.zeros((count, coder.remembers), dtype))
+    messages, lengths = coder.encode(rows, np.zeros((count, coder.remembers), dtype))
     coder.add(messages, errors := -rows, np.arange(count))
-    return math.sqrt(np.square(errors, dtype=float).sum() / np.square(rows, dtype=float).sum())
+    return math.sqrt(
+        squared_norms(errors).sum() / squared_norms(rows).sum()
+    ), lengths.sum() / rows.nbytes
 
 
-_known_error = lru_cache(1024)(_error)
+_known_trial = lru_cache(1024)(_trial)
 
 
 def _damping(network: Network, error: float) -> float:
