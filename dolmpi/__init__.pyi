@@ -24,6 +24,7 @@ from .problems.auc import AUC as AUC
 from .problems.base import Problem as Problem
 from .problems.bilinear import Bilinear as Bilinear
 from .problems.custom import Custom as Custom
+from .problems.fair_logistic import FairLogistic as FairLogistic
 from .problems.local import Local as Local
 from .problems.matrix_game import MatrixGame as MatrixGame
 from .problems.nonconvex_pl import NonconvexPL as NonconvexPL

@@ -9,6 +9,7 @@ PROBLEMS = {
     "ridge": "dolmpi.problems.supervised:Ridge",
     "robust-logistic": "dolmpi.problems.supervised:RobustLogistic",
     "robust-ridge": "dolmpi.problems.supervised:RobustRidge",
+    "fair-logistic": "dolmpi.problems.fair_logistic:FairLogistic",
     "per-sample-logistic": "dolmpi.problems.per_sample_logistic:PerSampleLogistic",
     "adversarial": "dolmpi.problems.adversarial:Adversarial",
     "policy-evaluation": "dolmpi.problems.policy_evaluation:PolicyEvaluation",

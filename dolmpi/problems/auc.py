@@ -106,6 +106,7 @@ class AUCBlock(TabularBlock):
         super().__init__(problem, site, dataset, x0, np.zeros(1))
         self.is_convex &= site.objective == "pooled"
         self.l2, prior = problem.l2 or 0.0, dataset.positive_share
+        self.negligible = 1e-9 if self.l2 else self.negligible
         self.condition(problem, self.l2 / 4)
         ridge = prior * (1 - prior) * self.l2 * self.basis.lengths() ** 2
         self.data = _Data(dataset.train, prior, ridge if self.l2 else np.zeros(0), self.batch)

@@ -104,7 +104,7 @@ class _DualPoint(NamedTuple):
         bends = risk.bends(x, slopes)
         offset, pull, bend = rows.sums(shares * offsets, shares * sizes, shares * bends)
         curvature = bend * (rows.spreads if risk.is_box else rows.spreads.max()) ** 2
-        gradient = rows.combination(shares * slopes)
+        gradient = rows.combination(shares * slopes) + risk.tilt
         return cls(slopes, bends, offset, pull, risk.radius * pull, gradient, curvature)
 
 
@@ -158,7 +158,8 @@ def _balanced(risk: Risk, slopes: np.ndarray) -> np.ndarray:
         return slopes - total / whole
     rising, falling = np.maximum(slopes, 0), np.maximum(-slopes, 0)
     totals = risk.rows.sums(shares * rising, shares * falling)
-    up, down = totals.min() / np.maximum(totals, 1e-300)
+    tilt = np.ravel(risk.tilt)[-1]
+    up, down = np.clip((totals[::-1] + [-tilt, tilt]) / np.maximum(totals, 1e-300), 0, 1)
     return up * rising - down * falling
 
 

@@ -89,6 +89,10 @@ class Preconditioned(Block):
         """The table's (x, y) at an unwhitened point."""
         return z
 
+    def wants_measuring(self, residual: float) -> bool:
+        """Before it is due, at a pooled gradient of that norm."""
+        return False
+
     def wants_retuning(self, steps: float, residual: float) -> bool:
         """After so many steps in this stage, which have left a pooled gradient of that norm."""
         return False
@@ -108,7 +112,7 @@ class Preconditioned(Block):
         kept, least_steps = self._kept, _GRAM_SHARE * gram.passes(self.table.pooled, True)
         measured, begun = kept["steps"]
         is_stale = step - measured >= max(_SHORTEST_STAGE, least_steps, measured)
-        is_stale &= not self.is_quadratic
+        is_stale = (is_stale and not self.is_quadratic) or self.wants_measuring(residual)
         outgrows_batch = self._batch[0] and step - begun >= _SHORTEST_STAGE / 2
         if not (is_stale or outgrows_batch or self.wants_retuning(step - begun, residual)):
             return None

@@ -34,6 +34,7 @@ class Risk:
     radius: float = 0.0
     is_box: bool = False  # whether the attack's norm is the largest entry, so that |w| is a sum
     softness: float = 0.0  # |error| is taken for hypot(error, softness) in slopes and bends
+    tilt: Any = 0.0  # the gradient of a linear term, which only the bound takes into account
 
     def harm(self, x: np.ndarray) -> float:
         w = x[: self.rows.width]

@@ -121,12 +121,13 @@ def test_tables(same_alone, world, common_path, own_files):
     assert result.metrics["auc"] > 0.8
 
 
-@pytest.mark.parametrize("kind", ["classes", "cvar"])
+@pytest.mark.parametrize("kind", ["classes", "cvar", "fair"])
 def test_tables_with_skewed_sites(same_alone, kind):
     rows = {"data": customers(300), "split": "dirichlet", "concentration": 0.2}
     problem = {
         "classes": dm.RobustLogistic(label="region", **rows),
         "cvar": dm.RobustRidge(label="spent", group="region", cvar=0.3, **rows),
+        "fair": dm.FairLogistic(label="bought", group="town", criterion="equalized_odds", **rows),
     }[kind]
     assert same_alone(problem, None, directed_matrix(6), steps=None).status == "converged"
 

@@ -51,6 +51,7 @@ PROBLEMS = {
     "game": lambda _: dm.MatrixGame(list(_arrays(5, 40, 30)), noise=0.1),
     "auc": lambda folder: dm.AUC(**_table(folder)),
     "robust-logistic": lambda folder: dm.RobustLogistic(**_table(folder)),
+    "fair-logistic": lambda folder: dm.FairLogistic(**_table(folder), gap=0.05),
     "per-sample-logistic": lambda folder: dm.PerSampleLogistic(**_table(folder)),
     "adversarial": lambda folder: dm.Adversarial(**_table(folder)),
     "policy-evaluation": lambda folder: dm.PolicyEvaluation(
