@@ -159,7 +159,8 @@ def _balanced(risk: Risk, slopes: np.ndarray) -> np.ndarray:
     rising, falling = np.maximum(slopes, 0), np.maximum(-slopes, 0)
     totals = risk.rows.sums(shares * rising, shares * falling)
     tilt = np.ravel(risk.tilt)[-1]
-    up, down = np.clip((totals[::-1] + [-tilt, tilt]) / np.maximum(totals, 1e-300), 0, 1)
+    room = np.array([totals[1] - tilt, totals[0] + tilt])
+    up, down = np.clip(room / np.maximum(totals, 1e-300), 0, 1)
     return up * rising - down * falling
 
 

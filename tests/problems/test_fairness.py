@@ -1,7 +1,5 @@
 """A fair classifier's decisions meet the gap, and it is the best model under its rows' weights."""
 
-from pathlib import Path
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -14,7 +12,6 @@ from sklearn.linear_model import LogisticRegression
 import dolmpi as dm
 from dolmpi.problems import fair_logistic
 
-A9A = Path(__file__).parents[3] / "shared/data/tables/a9a.train"
 CLASSES = {"demographic_parity": [(-1, 1)], "equal_opportunity": [1], "equalized_odds": [1, -1]}
 
 
@@ -127,9 +124,8 @@ def test_refusals(keys, algorithm, words):
         dm.solve(dm.FairLogistic(data=customers(), **{"label": "bought"} | keys), algorithm)
 
 
-@pytest.mark.skipif(not A9A.exists(), reason="the public data sets are absent")
-def test_demographic_parity_on_a9a_is_as_accurate_as_fairlearn(tmp_path):
-    lines = A9A.read_text().splitlines(keepends=True)
+def test_demographic_parity_on_a9a_is_as_accurate_as_fairlearn(public_data, tmp_path):
+    lines = (public_data / "tables/a9a.train").read_text().splitlines(keepends=True)
     for agent, sex in enumerate((" 72:", " 73:")):
         (tmp_path / f"{agent}.svm").write_text("".join(line for line in lines if sex in line))
     problem = dm.FairLogistic(data=tmp_path / "{agent}.svm", gap=0.015, l2=1 / len(lines))

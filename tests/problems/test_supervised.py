@@ -11,6 +11,7 @@ from scipy import sparse
 from sklearn.linear_model import LogisticRegression, Ridge
 
 import dolmpi as dm
+from dolmpi.cli.main import main
 from dolmpi.problems import adversarial, gram
 from dolmpi.problems.capped_simplex import CappedSimplex, largest_mean
 from dolmpi.spec.file import read_spec
@@ -106,8 +107,6 @@ def test_an_attack_asks_what_whole_numbers_are(label):
 
 
 def test_runs_and_sweeps_that_began_before_that_question_resume(tmp_path, monkeypatch):
-    from dolmpi.cli.main import main
-
     table = {"problem": {"kind": "adversarial", "data": str(saved(digits(), tmp_path))}, "steps": 4}
     (tmp_path / "spec.toml").write_text(tomli_w.dumps(table))
     with monkeypatch.context() as before:
@@ -116,6 +115,7 @@ def test_runs_and_sweeps_that_began_before_that_question_resume(tmp_path, monkey
         dm.sweep(table, {"problem.radius": [0.1, 0.2]}, out=tmp_path / "sweep", verbose=False)
     assert "ordinal" not in read_spec(tmp_path / "run" / "spec.toml")["problem"]
     assert dm.resume(tmp_path / "run", steps=9, verbose=False).steps == 9
+    monkeypatch.setattr("sys.argv", ["dolmpi", "resume", str(tmp_path / "sweep")])
     with pytest.raises(SystemExit) as ending:
-        main(["resume", str(tmp_path / "sweep")])
+        main()
     assert not ending.value.code
