@@ -1,0 +1,166 @@
+"""Controllers for runs in which stand-ins serve for late gradients."""
+
+import math
+from dataclasses import dataclass, fields
+from typing import Any
+
+import numpy as np
+
+from dolmpi.algorithms.adaptive.solver import Solver
+from dolmpi.algorithms.controller import Controller, Controls, Verdict
+from dolmpi.asynchrony.gradients import StaleGradients
+from dolmpi.engine.machine import EXACT
+from dolmpi.problems.base import Block
+
+_WORTH_ADOPTING = 2  # news that would change the residual by so many times itself
+_MARGIN = 20  # by which a stand-in's base must be closer to the answer than the accuracy
+_PATIENCE = 600  # steps for the residual to halve, before agents wait for each other
+_LONGEST_GAP = 128  # steps between two comparisons of the ranks' speeds
+
+
+@dataclass(frozen=True)
+class _StaleControls(Controls):
+    def gradients(self, points: np.ndarray, sampling: int = EXACT, key: int = 0) -> np.ndarray:
+        """Probes see the field that steps do, and so wait for no agent that is behind."""
+        block: Any = self.block
+        source, query = block.source, block.query(points, sampling, key)
+        is_modelled = source.is_behind & source.stand_ins.has_latest & (source.staleness > 0)
+        if not is_modelled.all():
+            block.answer(query)
+        for row in np.flatnonzero(is_modelled).tolist():
+            query.out[row] = source.stand_ins.predict(row, query.points[row])
+        self.costs[0] += (~is_modelled).sum()
+        return query.out
+
+
+class StaleSolver(Solver):
+    """The default solver, on a problem in which a model stands in for each slow agent.
+
+    A model stays as it is until the residual has fallen below what its news would change. The
+    search then keeps its secants, and measures the residual afresh. An answer counts only once
+    every model rests on a gradient that was taken there. If the models mislead, agents wait.
+    """
+
+    def __init__(self, controls: Controls) -> None:
+        super().__init__(_StaleControls(*(getattr(controls, own.name) for own in fields(controls))))
+        block: Any = controls.block
+        self._source: StaleGradients = block.source
+        self._models, self._source.holds_models = self._source.stand_ins, True
+        self._weights = block.site.own(block.weights)
+        self._has_coordinates = type(block.inner).precondition is not Block.precondition
+        self._step = 0
+        vars(block)["precondition"] = self._precondition
+
+    def _begin(self) -> Verdict | None:
+        source = self._source
+        source.refresh(self._space.points(self._cycle.origin), np.ones(len(self._weights), bool))
+        source.is_behind[:] = source.worker.is_slow()
+        return super()._begin()
+
+    def _end_cycle(self, step: int) -> Verdict | None:
+        self._step = step
+        verdict = super()._end_cycle(step)
+        if self._cycle.outcome or not self._source.staleness[0]:
+            return verdict
+        if verdict:
+            return verdict if self._holds(verdict) else None
+        stopping, search = self._stopping, self._search
+        if step > stopping.halved_at + max(_PATIENCE, stopping.halved_at) and self._is_modelled():
+            self._wait_from_now_on(is_lost=stopping.level > 1)
+        elif search.is_begun:
+            correction, square = self._controls.reduce(self._news())
+            if correction > _WORTH_ADOPTING * math.sqrt(square):
+                self._adopt()
+        return None
+
+    def _end(self, verdict: Verdict) -> Any:
+        return super()._end(verdict) if self._holds(verdict) else None
+
+    def _holds(self, verdict: Verdict) -> bool:
+        """Collective: whether the verdict is true of the problem, and not only of the models. If
+        that is not known, the next cycles will tell."""
+        controls, source, stopping = self._controls, self._source, self._stopping
+        is_own_test = verdict == ("solved", "")  # which the problem makes on its own data
+        if is_own_test or not source.staleness[0] or not self._is_modelled():
+            return True
+        if verdict.outcome not in ("solved", "stalled"):
+            self._wait_from_now_on(is_lost=True)
+            return False
+        z = self._search.point * self._root
+        offsets = (self._space.iterates(self._models.held[:, 0, 0]) - z) / self._root
+        is_near = np.linalg.norm(offsets, axis=1) <= stopping.accuracy / _MARGIN * stopping.size
+        is_far = source.is_behind & ~is_near
+        if controls.reduce(is_far[:, None].astype(int))[0]:
+            source.refresh(self._space.points(z), is_far)
+            self._adopt()
+        elif verdict.outcome == "solved" and controls.tol is None and not controls.is_fixed:
+            return True
+        else:
+            self._wait_from_now_on(is_lost=False)
+        return False
+
+    def _is_modelled(self) -> bool:
+        """Collective: whether a stand-in has served at all."""
+        return bool(self._controls.reduce(self._source.tally[:, 1:2])[0])
+
+    def _news(self) -> np.ndarray:
+        """Each agent's part of how far its news would move the residual, and of that's square."""
+        search, root, site = self._search, self._root, self._block.site
+        parts, points = np.zeros((len(self._weights), 2)), self._space.points(search.point * root)
+        for row in np.flatnonzero(self._models.has_news & self._models.is_held).tolist():
+            change = self._models.correction(row, points[row]) * root * self._cycle.length
+            parts[row, 0] = self._weights[row] * math.sqrt((change**2).sum())
+        parts[:, 1] = site.own(site.perron) * (search.residual**2).sum(axis=1)
+        return parts
+
+    def _adopt(self) -> None:
+        self._models.adopt()
+        self._search.is_begun, self._cycle.asked_at = False, math.inf
+
+    def _wait_from_now_on(self, is_lost: bool) -> None:
+        self._source.settle()
+        self._source.staleness[:] = 0
+        z = self._cycle.origin if is_lost else self._search.point * self._root
+        if is_lost:
+            Solver.__init__(self, self._controls)
+            self._tuning.guess(self._space, z, self._contraction())
+        self._stopping.halved_to, self._stopping.halved_at = math.inf, self._step
+        self._cycle.asked_at = math.inf
+        self._restart(z, None)
+
+    def _precondition(self, points: np.ndarray, step: int, residual: float) -> np.ndarray | None:
+        """New coordinates need every agent's data, so they are offered rarely while one is slow."""
+        block: Any = self._block
+        source = self._source
+        if not self._has_coordinates:
+            return None
+        is_due = step % max(source.staleness[0], 1) < self._cycle.length
+        if not is_due and self._controls.reduce(source.is_behind[:, None].astype(int))[0]:
+            return None
+        source.settle()
+        if (moved := block.inner.precondition(points, step, residual)) is not None:
+            self._models.forget()
+        return moved
+
+
+class Paced:
+    """Adds pauses to a controller, at which ranks learn how long a gradient usually takes."""
+
+    def __init__(self, controller: Controller, source: StaleGradients) -> None:
+        self._controller, self._source = controller, source
+        self.step_sizes, self.state = controller.step_sizes, controller.state
+        self._gap, self._due = 1, 0
+
+    def next_pause(self, step: int) -> float:
+        return min(self._controller.next_pause(step), max(self._due, step + 1))
+
+    def pause(self, step: int) -> Verdict | None:
+        if step >= self._due:
+            self._source.worker.is_slow()
+            self._gap, self._due = min(2 * self._gap, _LONGEST_GAP), step + self._gap
+        is_its_own = self._controller.next_pause(step - 1) == step
+        return self._controller.pause(step) if is_its_own else None
+
+    def restore(self, *state: Any) -> None:
+        self._controller.restore(*state)
+        self._gap, self._due = 1, 0

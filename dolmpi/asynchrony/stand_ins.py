@@ -1,0 +1,101 @@
+"""What stands in for a gradient that is not ready: an affine model, fitted to those that were.
+
+Holding the last gradient would delay a part of the field, which undoes optimism. The model
+extrapolates it along the latest secants, and so is exact on a quadratic problem once they span the
+iterates' path.
+"""
+
+from dataclasses import dataclass, fields
+from typing import Any
+
+import numpy as np
+
+_MOST_SECANTS, _MOST_ENTRIES = 48, 1 << 20  # for each agent
+# The least share of a move that must lie outside the later ones. It bounds how much the fit
+# amplifies what no affine model explains: curvature, or one sample's differing from the next.
+_LEAST_NEW, _LEAST_NEW_IF_NOISY = 0.01, 0.3
+
+
+@dataclass
+class StandIns:
+    """Each array has a row for each hosted agent. A pair is a point and its gradient, or a move
+    and the gradient's change."""
+
+    latest: np.ndarray  # the pair that arrived last
+    secants: np.ndarray  # a ring of pairs
+    added: np.ndarray  # to that ring
+    has_latest: np.ndarray
+    held: np.ndarray  # the model in use: its base pair, and then secants with orthonormal moves
+    is_held: np.ndarray  # if not, it is fitted afresh when it is next needed
+    has_news: np.ndarray  # which the model in use lacks
+    metric: np.ndarray  # a weight for each column's square
+
+    @classmethod
+    def empty(cls, like: np.ndarray, learns: bool) -> "StandIns":
+        """Unless it `learns`, a model is the latest gradient."""
+        (hosted, width), dtype = like.shape, like.dtype
+        count = min(2 * width, _MOST_SECANTS, max(_MOST_ENTRIES // width, 2)) * learns
+        latest, secants, held = (
+            np.zeros((hosted, *size, 2, width), dtype) for size in ([], [count], [count + 1])
+        )
+        has_latest, is_held, has_news = np.zeros((3, hosted), bool)
+        added, metric = np.zeros(hosted, np.int64), np.ones((hosted, width * learns))
+        return cls(latest, secants, added, has_latest, held, is_held, has_news, metric)
+
+    def state(self) -> dict[str, np.ndarray]:
+        return {each.name: getattr(self, each.name) for each in fields(self)}
+
+    def forget(self) -> None:
+        """As when the problem has changed its coordinates."""
+        self.added[:] = self.has_latest[:] = self.is_held[:] = self.has_news[:] = 0
+
+    def learn(self, rows: np.ndarray, pairs: np.ndarray, is_noisy: bool) -> None:
+        """Take in `pairs[i, j]`, the j-th on one sample, for agent `rows[i]`. Noisy gradients give
+        secants only within a sample."""
+        if count := self.secants.shape[1]:
+            chain = np.concatenate([self.latest[rows, None], pairs[:, ::-1]], axis=1)
+            floor = 1e3 * np.finfo(pairs.dtype).eps * abs(chain[:, -1, 0])  # below it, rounding
+            for at in range(is_noisy, pairs.shape[1]):
+                secant = chain[:, at + 1] - chain[:, at]
+                is_new = (abs(secant[:, 0]) > floor).any(axis=1) & (self.has_latest[rows] | at > 0)
+                own = rows[is_new]
+                self.secants[own, self.added[own] % count] = secant[is_new]
+                self.added[own] += 1
+        self.latest[rows] = pairs[:, 0]
+        self.has_latest[rows] = self.has_news[rows] = True
+
+    def adopt(self, rows: Any = slice(None)) -> None:
+        """Let the news count from now on."""
+        self.is_held[rows] &= ~self.has_news[rows]
+        self.has_news[rows] = False
+
+    def predict(self, row: int, point: np.ndarray, is_noisy: bool = False) -> np.ndarray:
+        if not self.is_held[row]:
+            self.held[row] = self._fitted(row, is_noisy)
+            self.is_held[row], self.has_news[row] = True, False
+        return self._evaluated(self.held[row], point)
+
+    def correction(self, row: int, point: np.ndarray) -> np.ndarray:
+        """By how much the news would change the prediction."""
+        return self._evaluated(self._fitted(row, False), point) - self.predict(row, point)
+
+    def _evaluated(self, model: np.ndarray, point: np.ndarray) -> np.ndarray:
+        if len(model) == 1:
+            return model[0, 1]
+        shares = np.einsum("sc,c->s", model[1:, 0], point - model[0, 0])
+        return model[0, 1] + np.einsum("s,sc->c", shares, model[1:, 1])
+
+    def _fitted(self, row: int, is_noisy: bool) -> np.ndarray:
+        """By Gram-Schmidt from the newest secant to the oldest (Gay and Schnabel, 1978)."""
+        model, count, added = np.zeros(self.held.shape[1:]), self.secants.shape[1], self.added[row]
+        model[0], kept, metric = self.latest[row], 1, self.metric[row]
+        least = (_LEAST_NEW_IF_NOISY if is_noisy else _LEAST_NEW) ** 2
+        for age in range(min(added, count)):
+            pair = self.secants[row, (added - 1 - age) % count].astype(float)
+            whole = (metric * pair[0] ** 2).sum()
+            shares = np.einsum("sc,c->s", model[1:kept, 0], metric * pair[0])
+            pair -= np.einsum("s,spc->pc", shares, model[1:kept])
+            if (square := (metric * pair[0] ** 2).sum()) > least * whole:
+                model[kept], kept = pair / np.sqrt(square), kept + 1
+        model[1:, 0] *= metric if count else 1
+        return model
