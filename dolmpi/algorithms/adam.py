@@ -46,7 +46,7 @@ class OptimisticAdam(Algorithm):
         gradient = field.scaled(1, -1)  # as the problem wrote it, so no copy is made
         fresh = s.compute(_square, gradient, entrywise=True, on_tensors=_square_tensors)
         square = s.combine(own := self.beta2 * old_square + (1 - self.beta2) * fresh)
-        square = s.keep(old_square, s.maximum(square, own / 2) if s.uses_channels else square)
+        square = s.keep(old_square, s.maximum(square, own / 2) if s.is_lossy else square)
         constants = self.beta1, self.beta2, self.epsilon
         direction = s.compute(
             _normalise,

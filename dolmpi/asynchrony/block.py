@@ -10,7 +10,6 @@ from dolmpi.asynchrony.delays import Delays
 from dolmpi.asynchrony.gossip import LateCommunicator
 from dolmpi.asynchrony.gradients import SkippedGradients, StaleGradients
 from dolmpi.asynchrony.workers import SimulatedWorker, ThreadWorker, Worker
-from dolmpi.comm.communicator import Communicator
 from dolmpi.engine.jit.calls import Op
 from dolmpi.engine.machine import Machine, Query
 from dolmpi.network import Network
@@ -49,18 +48,19 @@ class AsynchronousBlock:
     def __setattr__(self, name: str, value: Any) -> None:
         setattr(self.inner, name, value)
 
-    def attach(self, machine: Machine, communicator: Communicator) -> None:
-        """Before the step is bound."""
+    def attach(self, machine: Machine) -> None:
+        communicator: Any = machine.combiner
         block, options, costs = self.inner, self._options, communicator.costs
         site, staleness = block.site, options.most_staleness
         late = communicator if isinstance(communicator, LateCommunicator) else None
+        limit = late.staleness if late else np.full(len(site.hosted), staleness)
         source: Any
         if options.simulates_delays:
             worker: Worker = SimulatedWorker(site, Delays(options, site.seed))
-            source = StaleGradients(block, worker, staleness, machine, costs)
+            source = StaleGradients(block, worker, limit, machine, costs)
         elif block.open_ended:
             worker = ThreadWorker(site) if site.world.size > 1 else Worker(site)
-            source = StaleGradients(block, worker, staleness, machine, costs)
+            source = StaleGradients(block, worker, limit, machine, costs)
         else:
             source = SkippedGradients(block, late.is_behind if late else bool, staleness, costs)
         vars(self).update(source=source, _late=late)

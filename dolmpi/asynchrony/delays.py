@@ -23,11 +23,13 @@ class Delays:
         is_stalled = self._happens(self._options.stalls, _STALLS, agents, counts)
         return (self.slowdown - 1) * (is_stalled | self.is_slow(agents))
 
-    def of_messages(self, links: np.ndarray, exchange: int) -> np.ndarray:
-        """How many exchanges late each numbered link's message is."""
-        counts = np.full(len(links), exchange)
-        is_late = self._happens(self._options.late_messages, _MESSAGES, links, counts)
-        return (self.slowdown - 1) * is_late
+    def of_messages(self, links: np.ndarray, count: int, staleness: int) -> np.ndarray:
+        """How many exchanges late each numbered link's message is, or -1 if it is not sent. A link
+        is slow for a spell at a time, in which it carries one message."""
+        spell = min(self.slowdown, staleness + 1)
+        spells, place = np.divmod(count + links, spell)
+        is_slow = self._happens(self._options.late_messages, _MESSAGES, links, spells)
+        return np.where(place, -1, spell - 1) * is_slow
 
     def _happens(
         self, chance: float | None, stream: int, names: np.ndarray, counts: np.ndarray

@@ -80,14 +80,13 @@ class Exchange:
             self._as_sent[places[links]] = rows
         return message, size
 
-    def take(self, bundle: Bundle, message: np.ndarray, lateness: np.ndarray) -> np.ndarray:
-        """Each link's row counts so many exchanges after the next. Says which links had one."""
+    def take(self, bundle: Bundle, message: np.ndarray, lateness: np.ndarray) -> None:
+        """Each link's row counts so many exchanges later."""
         self.heard[bundle.rank], weights, rows = self._incoming[bundle.rank].read(message)
         links, (_, slots, width) = np.flatnonzero(weights), self.inbox.shape
-        ahead = (self.count + np.minimum(lateness[links], slots - 1)) % slots
+        ahead = (self.count + lateness[links]) % slots
         places = (bundle.listeners[links] - self._first) * slots + ahead
         _add(self.inbox.reshape(-1, width), self.weights.reshape(-1), places, weights[links], rows)
-        return weights != 0
 
     @np.errstate(all="ignore")
     def mixed(self, own: np.ndarray, turn: int) -> np.ndarray:

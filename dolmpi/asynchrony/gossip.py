@@ -15,7 +15,7 @@ from dolmpi.asynchrony.delays import Delays
 from dolmpi.asynchrony.exchange import Exchange
 from dolmpi.asynchrony.messages import Bundle, bundles
 from dolmpi.comm.communicator import Communicator
-from dolmpi.comm.faults import live_links
+from dolmpi.comm.faults import cut_links
 from dolmpi.engine.jit.calls import Op
 from dolmpi.engine.machine import STEP, Transfer
 from dolmpi.engine.operations import Route
@@ -38,10 +38,11 @@ class LateCommunicator(Communicator):
         plain = network.changed(compression=None, damping=None)
         self._mailbox: Any = None
         super().__init__(site.world, plain, block.start, clock, site.seed, False, cleanup, device)
-        self.exchanging = self.exchanging._replace(damping=network.options.damping or 1.0)
+        self.exchanging = self.exchanging._replace(is_lossy=bool(network.options.compression))
         self._delays = Delays(network.options, site.seed)
         self._is_simulated = network.options.simulates_delays
-        self.staleness: float = 0 if self._is_simulated else network.options.most_staleness
+        self.staleness = np.full(len(self._hosted), network.options.most_staleness)  # all alike
+        self.is_bounded = True  # by that, and not by other means
         self._outgoing, self._incoming = bundles(network, self._hosts, site.world.rank)
         self._exchanges: dict[int, Exchange] = {}  # by the identity of their routes
         self._late_ranks: set[int] = set()
@@ -75,11 +76,11 @@ class LateCommunicator(Communicator):
         seen = np.sum(self._world.allgather(self._unshared), axis=0)
         self._tally += seen[self._hosted.start : self._hosted.stop]
         self._unshared[:] = 0
-        inboxes = {f"inbox{own.number}": own.inbox for own in self._exchanges.values()}
-        excesses = {f"excess{own.number}": own.excess for own in self._exchanges.values()}
-        reserves = {f"reserve{own.number}": own.reserve for own in self._exchanges.values()}
-        weights = {f"weights{own.number}": own.weights for own in self._exchanges.values()}
-        return {"tally": self._tally} | inboxes | weights | reserves | excesses
+        return {"tally": self._tally} | {
+            f"{name}{exchange.number}": getattr(exchange, name)
+            for exchange in self._exchanges.values()
+            for name in ("inbox", "weights", "reserve", "excess")
+        }
 
     def restore_rows(self, saved: dict[str, np.ndarray]) -> None:
         """Collective. A run that had one rank saved none."""
@@ -87,6 +88,11 @@ class LateCommunicator(Communicator):
             rows[:] = saved.get(name, 0)
         for exchange in self._exchanges.values():
             exchange.start_over()
+
+    @property
+    def _lead(self) -> float:
+        """The most exchanges by which this rank may be ahead of one that it listens to."""
+        return 0 if self._is_simulated else self.staleness[0] if self.is_bounded else math.inf
 
     def _connect(self, like: np.ndarray, tiles: int, cleanup: ExitStack) -> None:
         from dolmpi.comm.mailbox import Mailbox
@@ -102,7 +108,7 @@ class LateCommunicator(Communicator):
 
     def _drain(self) -> None:
         if self._mailbox:
-            self._mailbox.drain(partial(self._poll_all))
+            self._mailbox.drain(self._poll_all)
 
     def _poll_all(self) -> None:
         for exchange in self._exchanges.values():
@@ -123,7 +129,7 @@ class LateCommunicator(Communicator):
         local = self._send(exchange, own, turn)
         for bundle in self._incoming:
             if bundle.rank == self._world.rank:
-                self._take(exchange, bundle, local)
+                exchange.take(bundle, local, self._lateness(bundle, exchange))
             else:
                 self._listen(exchange, bundle, turn)
         mixed = exchange.mixed(own, turn)
@@ -138,8 +144,12 @@ class LateCommunicator(Communicator):
             weights, is_local = bundle.weights[turn], bundle.rank == self._world.rank
             if self._options.link_failure:
                 ends = bundle.speakers, bundle.listeners
-                weights = weights * live_links(self._faults, exchange.route.round, *ends)
-            if not is_local and self.staleness:
+                cut_links(weights := weights.copy(), *ends, self._faults, exchange.route.round)
+            if self._is_simulated:
+                lateness = self._lateness(bundle, exchange)
+                np.add.at(self._unshared, bundle.speakers, np.c_[weights, weights * lateness] != 0)
+                weights = weights * (lateness >= 0)
+            elif not is_local and self._lead:
                 weights = weights * self._mailbox.has_room(bundle.rank, exchange.number)
             message, size = exchange.message(bundle, own, weights)
             sent += size
@@ -158,7 +168,7 @@ class LateCommunicator(Communicator):
         is_awaited = is_due.any() and bundle.rank not in self._late_ranks
         patience = statistics.median(self._busy_seconds) + _JITTER_SECONDS
         self._mailbox.wait(has_heard(count), patience * is_awaited)
-        self._mailbox.wait(has_heard(count - self.staleness), math.inf)
+        self._mailbox.wait(has_heard(count - self._lead), math.inf)
         if exchange.heard.get(bundle.rank, 0) >= count:
             self._late_ranks.discard(bundle.rank)
         elif is_due.any():
@@ -171,19 +181,16 @@ class LateCommunicator(Communicator):
         """Take what has come, and give the latest exchange that the other rank has been heard in.
         A simulation takes nothing early."""
         rank, heard = bundle.rank, exchange.heard
-        while rank != self._world.rank and (self.staleness or heard.get(rank, 0) < exchange.count):
+        while rank != self._world.rank and (self._lead or heard.get(rank, 0) < exchange.count):
             message = self._mailbox.take(rank, exchange.number, exchange.most_bytes(bundle))
             if message is None:
                 break
-            self._take(exchange, bundle, message)
+            exchange.take(bundle, message, self._lateness(bundle, exchange))
         return heard.get(rank, 0)
 
-    def _take(self, exchange: Exchange, bundle: Bundle, message: np.ndarray) -> None:
-        lateness = np.zeros(len(bundle.speakers), np.int64)
-        if self._is_simulated:
-            links = bundle.speakers * self._network.agents + bundle.listeners
-            lateness = self._delays.of_messages(links, exchange.count)
-        is_sent = exchange.take(bundle, message, lateness)
-        if self._is_simulated or bundle.rank == self._world.rank:
-            seen = np.c_[is_sent, is_sent & (lateness > 0)]
-            np.add.at(self._unshared, bundle.speakers, seen)
+    def _lateness(self, bundle: Bundle, exchange: Exchange) -> np.ndarray:
+        """Simulated, for each link."""
+        if not self._is_simulated:
+            return np.zeros(len(bundle.speakers), np.int64)
+        links = bundle.speakers * self._network.agents + bundle.listeners
+        return self._delays.of_messages(links, exchange.count, self.staleness[0])

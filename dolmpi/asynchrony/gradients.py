@@ -27,13 +27,13 @@ class StaleGradients:
     the jobs that steps have asked for, which are one a step for most algorithms."""
 
     def __init__(
-        self, block: Block, worker: Worker, staleness: int, machine: Machine, costs: np.ndarray
+        self, block: Block, worker: Worker, staleness: np.ndarray, machine: Machine, costs: np.ndarray
     ) -> None:
         self._block, self.worker, hosted = block, worker, len(block.start)
         self._machine, self._costs = machine, costs
         self.stand_ins = StandIns.empty(block.start, learns=block.open_ended)
         self.holds_models = False  # whether news waits until a controller adopts it
-        self.staleness = np.full(hosted, staleness)
+        self.staleness = staleness  # by agent, all alike; a controller may lower it
         self.is_behind = np.zeros(hosted, bool)  # whether a stand-in served last
         self._begun, self._sizes = np.zeros((2, hosted), np.int64)  # of jobs; size 0 is idle
         self.tally = np.zeros((hosted, 4), np.int64)

@@ -1,4 +1,4 @@
-"""Controllers for runs in which stand-ins serve for late gradients."""
+"""The default solver for exact gradients, when stand-ins serve for the late ones."""
 
 import math
 from dataclasses import dataclass, fields
@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from dolmpi.algorithms.adaptive.solver import Solver
-from dolmpi.algorithms.controller import Controller, Controls, Verdict
+from dolmpi.algorithms.controller import Controls, Verdict
 from dolmpi.asynchrony.gradients import StaleGradients
 from dolmpi.engine.machine import EXACT
 from dolmpi.problems.base import Block
@@ -15,7 +15,6 @@ from dolmpi.problems.base import Block
 _WORTH_ADOPTING = 2  # news that would change the residual by so many times itself
 _MARGIN = 20  # by which a stand-in's base must be closer to the answer than the accuracy
 _PATIENCE = 600  # steps for the residual to halve, before agents wait for each other
-_LONGEST_GAP = 128  # steps between two comparisons of the ranks' speeds
 
 
 @dataclass(frozen=True)
@@ -34,7 +33,7 @@ class _StaleControls(Controls):
 
 
 class StaleSolver(Solver):
-    """The default solver, on a problem in which a model stands in for each slow agent.
+    """It works on the problem in which a model stands in for each slow agent.
 
     A model stays as it is until the residual has fallen below what its news would change. The
     search then keeps its secants, and measures the residual afresh. An answer counts only once
@@ -122,7 +121,10 @@ class StaleSolver(Solver):
         self._source.staleness[:] = 0
         z = self._cycle.origin if is_lost else self._search.point * self._root
         if is_lost:
+            cycle = self._cycle  # which the pause under way still holds
             Solver.__init__(self, self._controls)
+            vars(cycle).update(vars(self._cycle))
+            self._cycle = cycle
             self._tuning.guess(self._space, z, self._contraction())
         self._stopping.halved_to, self._stopping.halved_at = math.inf, self._step
         self._cycle.asked_at = math.inf
@@ -141,26 +143,3 @@ class StaleSolver(Solver):
         if (moved := block.inner.precondition(points, step, residual)) is not None:
             self._models.forget()
         return moved
-
-
-class Paced:
-    """Adds pauses to a controller, at which ranks learn how long a gradient usually takes."""
-
-    def __init__(self, controller: Controller, source: StaleGradients) -> None:
-        self._controller, self._source = controller, source
-        self.step_sizes, self.state = controller.step_sizes, controller.state
-        self._gap, self._due = 1, 0
-
-    def next_pause(self, step: int) -> float:
-        return min(self._controller.next_pause(step), max(self._due, step + 1))
-
-    def pause(self, step: int) -> Verdict | None:
-        if step >= self._due:
-            self._source.worker.is_slow()
-            self._gap, self._due = min(2 * self._gap, _LONGEST_GAP), step + self._gap
-        is_its_own = self._controller.next_pause(step - 1) == step
-        return self._controller.pause(step) if is_its_own else None
-
-    def restore(self, *state: Any) -> None:
-        self._controller.restore(*state)
-        self._gap, self._due = 1, 0

@@ -25,6 +25,11 @@ def is_asleep(faults: Faults, agent: int) -> bool:
 
 
 @inlined
+def _round_key(faults: Faults, round_: int) -> np.uint64:
+    return subkey(subkey(pass_key(faults.key, faults.clock), 2 * faults.clock[STEP] + 1), round_)
+
+
+@inlined
 def _is_down(faults: Faults, key: np.uint64, first: int, second: int) -> bool:
     """A link fails in both directions at once."""
     chance = uniform(subkey(key, min(first, second)), max(first, second))
@@ -44,7 +49,7 @@ def drop_links(
 ) -> None:
     """Set the live weights, and take what is not sent off the bill."""
     starts, refund_starts = links.starts[now[TURN]], refunds.starts[now[TURN]]
-    key = subkey(subkey(pass_key(faults.key, faults.clock), 2 * faults.clock[STEP] + 1), round_)
+    key = _round_key(faults, round_)
     for row in range(len(starts) - 1):
         agent, refund = links.first_agent + row, 0.0
         for link in range(refund_starts[row], refund_starts[row + 1]):
@@ -56,6 +61,16 @@ def drop_links(
             if _is_down(faults, key, speaker, agent):
                 links.live_weights[link] = 0.0
                 billed_bytes[0] -= message_bytes
+
+
+@compiled
+def cut_links(
+    weights: np.ndarray, speakers: np.ndarray, listeners: np.ndarray, faults: Faults, round_: int
+) -> None:
+    """Zero the weights of those that are down in this round."""
+    key = _round_key(faults, round_)
+    for link in range(len(weights)):
+        weights[link] *= not _is_down(faults, key, speakers[link], listeners[link])
 
 
 @compiled

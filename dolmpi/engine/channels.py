@@ -79,6 +79,11 @@ class Channels:
         """Whether `combine` is compressed or late, and so may leave the range of its inputs."""
         return self._tape.setting.exchanging.uses_channels
 
+    @property
+    def is_lossy(self) -> bool:
+        """Whether `combine` may leave the range of its inputs, by channels or otherwise."""
+        return self.uses_channels or self._tape.setting.exchanging.is_lossy
+
     def is_due(self, lag: int = 0) -> Vector:
         """A common scalar: 1 in the steps that come `lag` after an exchange, and else 0."""
         constants = self.local_steps, int(lag)

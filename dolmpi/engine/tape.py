@@ -19,6 +19,7 @@ class Exchanging(NamedTuple):
     delay: int = 0
     damping: float = 1.0
     merged: int = 0  # how many of a step's exchanges make one message; at first 1 stands for all
+    is_lossy: bool = False  # whether the combiner compresses plain exchanges by itself
 
 
 class Setting(NamedTuple):

@@ -45,6 +45,29 @@ class NetworkOptions(Options):
     damping: float | None = option(
         None, "the share of an exchange that counts; else by the codec's error", above=0, at_most=1
     )
+    asynchronous: bool | None = option(None, "a slow gradient or a late message holds nobody up")
+    staleness: int | None = option(
+        None, "the most steps by which either may be late; 32", at_least=1, at_most=10_000
+    )
+    slow_agents: tuple[int, ...] | None = option(None, "simulated: those that are always slow")
+    stalls: float | None = option(
+        None, "simulated: the chance that a gradient is slow", at_least=0, at_most=1
+    )
+    late_messages: float | None = option(
+        None, "simulated: the share of the time that a link is slow", at_least=0, at_most=1
+    )
+    slowdown: int | None = option(
+        None, "simulated: the steps that a slow gradient or message takes; 10", at_least=1
+    )
+
+    @property
+    def most_staleness(self) -> int:
+        return self.staleness or 32
+
+    @property
+    def simulates_delays(self) -> bool:
+        """Then the seed says what is late, and the clock does not."""
+        return any(each is not None for each in (self.slow_agents, self.stalls, self.late_messages))
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -56,6 +79,14 @@ class NetworkOptions(Options):
             )
         if (self.delay or self.merge) and self.gossip_rounds > 1:
             raise InputError("each gossip round needs the last, so they cannot delay or merge")
+        for key in ("staleness", "slow_agents", "stalls", "late_messages", "slowdown"):
+            if getattr(self, key) is not None and self.asynchronous is None:
+                raise InputError(f"{key} is for asynchronous runs; set asynchronous too")
+        if self.slowdown and not self.simulates_delays:
+            raise InputError("slowdown needs one of slow_agents, stalls and late_messages")
+        for agent in self.slow_agents or ():
+            if agent < 0 or (self.agents and agent >= self.agents):
+                raise InputError(f"slow_agents has {agent}, and there is no such agent")
 
 
 class Network:
@@ -73,6 +104,8 @@ class Network:
         >>> ring.A[:, 0].round(2)
         array([0.33, 0.33, 0.  , 0.33])
     """
+
+    has_late_messages = False  # whether exchanges may go on without one; a run settles this
 
     def __init__(self, graph: Any = "ring", rule: str | None = None, **options: Any) -> None:
         self.options = NetworkOptions.from_table({"rule": rule, **options}, "network")
@@ -130,7 +163,8 @@ class Network:
 
     @property
     def is_changing(self) -> bool:
-        return self.is_random or len(self.turns) > 1 or self.options.local_steps > 1
+        is_planned = len(self.turns) > 1 or self.options.local_steps > 1
+        return self.is_random or is_planned or self.has_late_messages
 
     @property
     def uses_channels(self) -> bool:

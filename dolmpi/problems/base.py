@@ -8,7 +8,7 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 
 from dolmpi.engine.jit.calls import Call, Op
-from dolmpi.engine.machine import EXACT, Query, new_clock
+from dolmpi.engine.machine import EXACT, Machine, Query, new_clock
 from dolmpi.engine.norms import squared_norms
 from dolmpi.engine.segments import span
 from dolmpi.errors import InputError
@@ -151,6 +151,9 @@ class Block:
     def check_algorithm(self, algorithm: Any) -> None:
         """Refuse one that cannot solve this problem."""
 
+    def attach(self, machine: Machine) -> None:
+        """A step is about to be bound to this machine."""
+
     def gradients(self, queries: Sequence[Query]) -> list[Op]:
         """Ops that answer all the queries from one sample."""
         return [Call(self.kernel, query, self.data) for query in queries]
@@ -220,6 +223,10 @@ class Block:
     def best_step(self, last: int) -> int | None:
         """After `finish`: the step whose model it chose, if it chooses."""
         return None
+
+    def stragglers(self) -> dict[str, np.ndarray]:
+        """Collective: in an asynchronous run, who was slow. See `Result`."""
+        return {}
 
     def by_site(self) -> dict[str, np.ndarray]:
         """Collective, after `finish`: results with an entry for each agent."""

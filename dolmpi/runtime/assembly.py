@@ -4,11 +4,13 @@ import dataclasses
 import warnings
 from collections.abc import Callable
 from contextlib import ExitStack
+from typing import cast
 
 import numpy as np
 
 from dolmpi.algorithms import step_sizes
 from dolmpi.algorithms.adaptive.gossip import without_local_steps
+from dolmpi.algorithms.controller import Controller, Controls
 from dolmpi.comm.communicator import Communicator
 from dolmpi.comm.world import World
 from dolmpi.engine.jit import OBSTACLE
@@ -53,8 +55,13 @@ def prepare(spec: Spec, world: World, load: Loader | None = None) -> tuple[Spec,
     network = spec.algorithm.runs_on(network, block.sets)
     planned = settings.fixed()
     limits = planned.most_steps, planned.tol, settings.steps is None
+    algorithm = spec.algorithm
+    if network.options.asynchronous:
+        from dolmpi.asynchrony.assembly import with_late_messages
+
+        algorithm, network = with_late_messages(algorithm, network)
     damped = _calibrated(network, block)
-    algorithm = step_sizes.complete(spec.algorithm, block, damped, *limits)
+    algorithm = step_sizes.complete(algorithm, block, damped, *limits)
     if algorithm.mu_x is None:
         network = _calibrated(without_local_steps(network), block, is_refined=True)
     else:
@@ -93,6 +100,24 @@ def _exchanges(network: Network) -> str:
     return f"messages {' and '.join(parts) or 'are whole'}{slower * (network.step_factor < 1)}"
 
 
+def stepped_block(block: Block, network: Network) -> Block:
+    """The block as a run's steps use it."""
+    if not network.options.asynchronous:
+        return block
+    from dolmpi.asynchrony.block import AsynchronousBlock
+
+    return cast(Block, AsynchronousBlock(block, network))
+
+
+def build_controller(spec: Spec, controls: Controls) -> Controller:
+    """Collective."""
+    if not controls.network.options.asynchronous:
+        return spec.algorithm.controller(controls)
+    from dolmpi.asynchrony.assembly import controller
+
+    return controller(spec.algorithm, controls)
+
+
 def agreed_executor(block: Block) -> str:
     """Collective. Ranks exchange in their executor's way, so the plainest one counts for all."""
     world = block.site.world
@@ -108,6 +133,11 @@ def build_communicator(
 ) -> Communicator:
     """Collective: one whose messages suit that executor."""
     site, device = block.site, (block.device or "cpu") if executor == "torch" else None
+    is_simulated = network.options.simulates_delays
+    if network.has_late_messages and (is_simulated or site.world.size > 1):
+        from dolmpi.asynchrony.gossip import LateCommunicator
+
+        return LateCommunicator(block, network, clock, cleanup, device)
     details = block.start, clock, site.seed, executor == "compiled", cleanup, device
     return Communicator(site.world, network, *details)
 
@@ -132,5 +162,6 @@ def build_program(
         first_agent=site.hosted.start,
         clock=clock,
     )
+    block.attach(machine)
     with site.world.root_first():
         return Program(machine, spec.algorithm.record, recorder, executor)

@@ -17,7 +17,7 @@ from dolmpi.spec.kinds import kind_of
 from dolmpi.spec.spec import Spec
 from dolmpi.supervision.environment import TERMINAL_WIDTH
 from dolmpi.supervision.notifications import is_supervised, notify
-from dolmpi.wording import aligned, by_rows, counted, encodable, printable
+from dolmpi.wording import aligned, by_rows, counted, encodable, listed, printable
 
 _FIRST_LINE_SECONDS, _LINE_SECONDS = 1.0, 60.0
 _MOST_LINES = 12  # of a table by site or by group
@@ -112,6 +112,7 @@ def summary(result: Result, resumption: Callable[[int | None], str] | None = Non
         lines += [f"  {name:{width}}  {_number(name, value)}" for name, value in metrics.items()]
     if result.rows:
         lines += _table("site", result.sites) + _table("group", result.groups)
+    lines += _stragglers(result.stragglers) if result.stragglers else []
     if result.best_step is not None:
         lines.append(f"the modules hold the best model, that of step {result.best_step:,}")
     if result.unsaved:
@@ -149,6 +150,17 @@ def _table(key: str, columns: Mapping[str, np.ndarray]) -> list[str]:
         for at in order
     ]
     return [f"{heading}:", textwrap.indent(aligned(rows), "  ")]
+
+
+def _stragglers(table: dict[str, Any]) -> list[str]:
+    """The slowest few."""
+    lines = []
+    for name, what in (("stale_steps", "gradients"), ("late_messages", "messages")):
+        shares = table[name].tolist()
+        worst = sorted(range(len(shares)), key=shares.__getitem__, reverse=True)
+        slow = [f"agent {at} {shares[at]:.0%}" for at in worst if shares[at] >= 0.01]
+        lines += [f"late {what}: {listed(slow, 4)}"] if slow else []
+    return lines or ["no agent was late"]
 
 
 def _metrics(metrics: dict[str, float]) -> str:

@@ -87,6 +87,9 @@ class Result:
         rows: how many rows of that table were for "training", and how many for "test".
         sites: columns with an entry for each agent, such as its rows and its accuracy.
         groups: the same for each value of a table's `group` column.
+        stragglers: of an asynchronous run, with an entry for each agent: the `gradients` that it
+            computed, the share of `stale_steps`, the age of the `oldest` gradient that served, in
+            steps, and the share of its `late_messages`.
         best_step: for PyTorch, the step whose model the modules hold.
         tol: the tolerance that was asked for.
         most_steps: `steps`, or else the budget.
@@ -117,6 +120,7 @@ class Result:
     groups: dict[str, np.ndarray] = field(default_factory=dict, repr=False)
     rows: dict[str, int] = field(default_factory=dict, repr=False)
     model: "Model | None" = field(default=None, repr=False)
+    stragglers: dict[str, np.ndarray] = field(default_factory=dict, repr=False)
     best_step: int | None = field(default=None, repr=False)
     reason: str = field(default="", repr=False)
     tol: float | None = field(default=None, repr=False)

@@ -19,8 +19,10 @@ from dolmpi.runtime.assembly import (
     Loader,
     agreed_executor,
     build_communicator,
+    build_controller,
     build_program,
     prepare,
+    stepped_block,
 )
 from dolmpi.runtime.monitor import Monitor
 from dolmpi.runtime.precompile import precompile
@@ -60,7 +62,10 @@ class Run:
         self.world = world
         if world.rank == 0:
             precompile(cleanup)
-        self.spec, self.block, network = spec, block, _ = prepare(spec, world, load)
+        spec, block, network = prepare(spec, world, load)
+        self.spec, self.block = spec, (block := stepped_block(block, network))
+        # Ranks meet after each stretch, which those that do not wait for messages feel most.
+        self._stretch_seconds = _STRETCH_SECONDS * (10 if network.has_late_messages else 1)
         self._is_open = True
         cleanup.callback(setattr, self, "_is_open", False)
         cleanup.callback(block.close)
@@ -74,7 +79,7 @@ class Run:
         self.program = build_program(spec, block, self.communicator, self.recorder, clock, executor)
         limits = settings.most_steps, settings.tol, settings.is_fixed, settings.steps is None
         controls = Controls(block, network, self.program, costs, *limits, settings.may_give_up)
-        self.controller = spec.algorithm.controller(controls)
+        self.controller = build_controller(spec, controls)
         self.status: Status | None = None
         self.reason = ""  # for the status
         self.stretch = 1  # the most steps between two reports to rank 0
@@ -171,6 +176,7 @@ class Run:
             history=history,
             algorithm=self.spec.algorithm,
             hosted=block.site.hosted,
+            stragglers=block.stragglers(),
             iterates=iterates,
             tol=self.spec.settings.tol,
             most_steps=self.spec.settings.most_steps,
@@ -224,7 +230,7 @@ class Run:
         seen = self._monitor(is_check) if len(recorder) else None
         elapsed = max(time.perf_counter() - began, 1e-9)
         if first or self.stretch == 1:  # a sweep's trial starts at the pace of the last
-            stretch = int(_STRETCH_SECONDS * (self.steps - first) / elapsed)
+            stretch = int(self._stretch_seconds * (self.steps - first) / elapsed)
             self.stretch = min(max(stretch, 1), 32 * self.stretch)
         self._agree(self._judge(seen, verdict))
         self.seconds += elapsed

@@ -193,8 +193,8 @@ def outcome(result: Result) -> dict[str, Any]:
     metrics = {name: _finite(value) for name, value in result.metrics.items()}
     tables = {
         key: {name: list(map(_finite, own.tolist())) for name, own in columns.items()}
-        for key, columns in (("sites", result.sites), ("groups", result.groups))
-        if columns
+        for key in ("sites", "groups", "stragglers")
+        if (columns := getattr(result, key))
     }
     return {
         "status": str(result.status),

@@ -98,7 +98,9 @@ def _plan(network: Network, contraction: float) -> tuple[int, float]:
 
 def without_local_steps(network: Network) -> Network:
     """Steps between exchanges let unlike agents drift, which undoes what optimism gains."""
-    return network.changed(local_steps=1, delay=None, merge=None)
+    waiting = network.changed(local_steps=1, delay=None, merge=None)
+    waiting.has_late_messages = False  # the rounds are counted on to bring agreement
+    return waiting
 
 
 def needs_ratio(network: Network) -> bool:

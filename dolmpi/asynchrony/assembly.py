@@ -1,0 +1,38 @@
+"""The parts that an asynchronous run has in place of the usual ones."""
+
+from dataclasses import replace
+
+from dolmpi.algorithms import BUILT_IN, Algorithm
+from dolmpi.algorithms.controller import Controller, Controls
+from dolmpi.asynchrony.guard import Guard
+from dolmpi.asynchrony.solver import StaleSolver
+from dolmpi.network import Network
+
+
+def with_late_messages(algorithm: Algorithm, network: Network) -> tuple[Algorithm, Network]:
+    """Both, set up so that no message need be waited for, if that keeps the pooled objective.
+
+    Late messages shift the agents' weights, which only tracking undoes; and what a user's own
+    algorithm needs of its exchanges is not known.
+    """
+    options = network.options
+    is_tracked = algorithm.tracking is not False and not algorithm.exact_diffusion
+    is_known = BUILT_IN.get(getattr(algorithm, "kind", "")) is type(algorithm)
+    is_planned = options.delay or options.merge or options.sleep
+    if options.simulates_delays and not options.late_messages:
+        return algorithm, network
+    if not (is_tracked and is_known) or is_planned or network.agents == 1:
+        return algorithm, network
+    network = network.changed()
+    network.has_late_messages = True
+    return replace(algorithm, tracking=True), network
+
+
+def controller(algorithm: Algorithm, controls: Controls) -> Controller:
+    """Collective."""
+    block = controls.block
+    if not block.open_ended:
+        return algorithm.controller(controls)
+    if algorithm.mu_x is None and not block.noisy:
+        return Guard(StaleSolver(controls), controls, watches=False)
+    return Guard(algorithm.controller(controls), controls, watches=True)
