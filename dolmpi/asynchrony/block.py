@@ -26,7 +26,7 @@ class AsynchronousBlock:
     source: StaleGradients | SkippedGradients
 
     def __init__(self, block: Block, network: Network) -> None:
-        vars(self).update(inner=block, _options=network.options, _late=None)
+        vars(self).update(inner=block, _options=network.options, late=None)
         if self._options.simulates_delays or block.open_ended:
             vars(self)["device"] = None  # stand-ins are in host memory
         if block.evaluation_cost and block.open_ended:  # an evaluation waits for every agent
@@ -63,7 +63,7 @@ class AsynchronousBlock:
             source = StaleGradients(block, worker, limit, machine, costs)
         else:
             source = SkippedGradients(block, late.is_behind if late else bool, staleness, costs)
-        vars(self).update(source=source, _late=late)
+        vars(self).update(source=source, late=late)
 
     def gradients(self, queries: Sequence[Query]) -> list[Op]:
         return self.source.ops(queries)
@@ -76,20 +76,20 @@ class AsynchronousBlock:
         state = self.inner.state()
         if "source" in vars(self):
             state |= _named("stale.", self.source.state())
-        return state | _named("late.", self._late.rows() if self._late else {})
+        return state | _named("late.", self.late.rows() if self.late else {})
 
     def restore(self, state: dict[str, np.ndarray]) -> None:
         """Collective."""
         self.source.restore(_part("stale.", state))
-        if self._late:
-            self._late.restore_rows(_part("late.", state))
+        if self.late:
+            self.late.restore_rows(_part("late.", state))
         own = (name for name in state if not name.startswith(("stale.", "late.")))
         self.inner.restore({name: state[name] for name in own})
 
     def stragglers(self) -> dict[str, np.ndarray]:
         """Collective: see `Result.stragglers`."""
         tally = self.source.tally
-        messages = self._late.rows()["tally"] if self._late else np.zeros((len(tally), 2))
+        messages = self.late.rows()["tally"] if self.late else np.zeros((len(tally), 2))
         everyone = np.concatenate(self.inner.site.world.allgather(np.hstack([tally, messages])))
         fresh, stale, oldest, steps, due, late = everyone.T
         return {
