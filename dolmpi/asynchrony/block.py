@@ -39,11 +39,11 @@ class AsynchronousBlock:
             return found
 
         @wraps(found)
-        def settled(*args: Any, **keywords: Any) -> Any:
-            self.source.settle()
+        def joined(*args: Any, **keywords: Any) -> Any:
+            self.source.worker.join()
             return found(*args, **keywords)
 
-        return settled
+        return joined
 
     def __setattr__(self, name: str, value: Any) -> None:
         setattr(self.inner, name, value)
@@ -101,7 +101,7 @@ class AsynchronousBlock:
 
     def close(self) -> None:
         if "source" in vars(self):
-            self.source.close()
+            self.source.worker.close()
         self.inner.close()
 
 

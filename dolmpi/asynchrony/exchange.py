@@ -48,7 +48,10 @@ class Exchange:
         for bundle in links[1]:
             np.add.at(self._usual.T, bundle.listeners - self._first, bundle.weights.T)
         # What has come for each of the next counts: the sum of c u, and that of c.
-        self.inbox, self.weights = np.zeros((hosted, slots, width), dtype), np.zeros((hosted, slots))
+        self.inbox, self.weights = (
+            np.zeros((hosted, slots, width), dtype),
+            np.zeros((hosted, slots)),
+        )
         self.reserve = np.zeros((hosted, width * self._conserves), dtype)
         self.excess = np.zeros(hosted)  # of an agent's weight over 1
 

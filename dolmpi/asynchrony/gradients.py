@@ -27,7 +27,12 @@ class StaleGradients:
     the jobs that steps have asked for, which are one a step for most algorithms."""
 
     def __init__(
-        self, block: Block, worker: Worker, staleness: np.ndarray, machine: Machine, costs: np.ndarray
+        self,
+        block: Block,
+        worker: Worker,
+        staleness: np.ndarray,
+        machine: Machine,
+        costs: np.ndarray,
     ) -> None:
         self._block, self.worker, hosted = block, worker, len(block.start)
         self._machine, self._costs = machine, costs
@@ -60,9 +65,6 @@ class StaleGradients:
         self._costs[_CALLS] += is_new.sum()
         self._collect(is_wanted)
         self.stand_ins.adopt()
-
-    def close(self) -> None:
-        self.worker.close()
 
     def state(self) -> dict[str, np.ndarray]:
         """A job that a thread has under way is left out, and begins again."""
@@ -183,7 +185,7 @@ class SkippedGradients:
         self, block: Block, is_behind: Callable[[], bool], staleness: int, costs: np.ndarray
     ) -> None:
         self._block, self._is_behind, self._staleness = block, is_behind, staleness
-        self._costs, self._age = costs, 0
+        self._costs, self._age, self.worker = costs, 0, Worker(block.site)
         self._kept: dict[int, list[Any]] = {}  # by the key of their samples
         self.tally = np.zeros((len(block.start), 4), np.int64)
 
@@ -218,9 +220,3 @@ class SkippedGradients:
 
     def restore(self, state: dict[str, np.ndarray]) -> None:
         self.tally[:], self._kept = state["tally"], {}
-
-    def settle(self) -> None:
-        pass
-
-    def close(self) -> None:
-        pass

@@ -58,7 +58,9 @@ class Guard:
 
     def restore(self, rows: Rows, common: Common) -> None:
         self._safe = {name: rows.pop(name) for name in self._safe if name in rows}
-        own = [{key: each.pop(key) for key in list(each) if "guard." in key} for each in (rows, common)]
+        own = [
+            {key: each.pop(key) for key in list(each) if "guard." in key} for each in (rows, common)
+        ]
         saving.load({"guard": self._watch}, *own)
         self._controller.restore(rows, common)
 

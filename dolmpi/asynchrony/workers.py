@@ -7,6 +7,7 @@ import time
 from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor, wait
+from typing import Any
 
 import numpy as np
 
@@ -41,6 +42,9 @@ class Worker:
     def is_slow(self) -> np.ndarray:
         """Collective: by hosted agent, whether its gradients take far longer than is usual."""
         return np.zeros(len(self.due), bool)
+
+    def join(self) -> None:
+        """Wait until no job is using the problem."""
 
     def close(self) -> None:
         pass
@@ -95,6 +99,9 @@ class ThreadWorker(Worker):
         self._usual = statistics.median_low(self._site.world.allgather(own))
         return np.full(len(self.due), own > self._deadline())
 
+    def join(self) -> None:
+        wait([self._future] if self._future else [])
+
     def close(self) -> None:
         self._pool.shutdown()
         sys.setswitchinterval(self._switch_seconds)
@@ -102,7 +109,7 @@ class ThreadWorker(Worker):
     def _deadline(self) -> float:
         return _SLOW * self._usual + _JITTER_SECONDS
 
-    def _timed(self, job: Job, errors: dict) -> None:
+    def _timed(self, job: Job, errors: Any) -> None:
         began = time.perf_counter()
         with np.errstate(**errors):
             job()
