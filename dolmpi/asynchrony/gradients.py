@@ -36,7 +36,7 @@ class StaleGradients:
     ) -> None:
         self._block, self.worker, hosted = block, worker, len(block.start)
         self._machine, self._costs = machine, costs
-        self.stand_ins = StandIns.empty(block.start, learns=block.open_ended)
+        self.stand_ins = StandIns.empty(block.start, block.site.own(block.weights), learns=block.open_ended)
         self.holds_models = False  # whether news waits until a controller adopts it
         self.staleness = staleness  # by agent, all alike; a controller may lower it
         self.is_behind = np.zeros(hosted, bool)  # whether a stand-in served last

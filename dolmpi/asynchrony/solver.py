@@ -45,7 +45,7 @@ class StaleSolver(Solver):
         block: Any = controls.block
         self._source: StaleGradients = block.source
         self._models, self._source.holds_models = self._source.stand_ins, True
-        self._weights = block.site.own(block.weights)
+        self._weights = self._models.weights
         self._has_coordinates = type(block.inner).precondition is not Block.precondition
         self._step = 0
         vars(block)["precondition"] = self._precondition

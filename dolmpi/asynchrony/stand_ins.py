@@ -14,6 +14,8 @@ _MOST_SECANTS, _MOST_ENTRIES = 48, 1 << 20  # for each agent
 # The least share of a move that must lie outside the later ones. It bounds how much the fit
 # amplifies what no affine model explains: curvature, or one sample's differing from the next.
 _LEAST_NEW, _LEAST_NEW_IF_NOISY = 0.01, 0.3
+_STEEPEST = 2  # an agent's part of the pooled field's slope, times the step size
+_TOLERATED = 4  # times the least squared error of a prediction
 
 
 @dataclass
@@ -28,10 +30,11 @@ class StandIns:
     held: np.ndarray  # the model in use: its base pair, and then secants with orthonormal moves
     is_held: np.ndarray  # if not, it is fitted afresh when it is next needed
     has_news: np.ndarray  # which the model in use lacks
-    metric: np.ndarray  # a weight for each column's square
+    metric: np.ndarray  # for each column's square: one over its step size
+    weights: np.ndarray  # of the agents, in the objective
 
     @classmethod
-    def empty(cls, like: np.ndarray, learns: bool) -> "StandIns":
+    def empty(cls, like: np.ndarray, weights: np.ndarray, learns: bool) -> "StandIns":
         """Unless it `learns`, a model is the latest gradient."""
         (hosted, width), dtype = like.shape, like.dtype
         count = min(2 * width, _MOST_SECANTS, max(_MOST_ENTRIES // width, 2)) * learns
@@ -40,7 +43,7 @@ class StandIns:
         )
         has_latest, is_held, has_news = np.zeros((3, hosted), bool)
         added, metric = np.zeros(hosted, np.int64), np.ones((hosted, width * learns))
-        return cls(latest, secants, added, has_latest, held, is_held, has_news, metric)
+        return cls(latest, secants, added, has_latest, held, is_held, has_news, metric, weights.copy())
 
     def state(self) -> dict[str, np.ndarray]:
         return {each.name: getattr(self, each.name) for each in fields(self)}
@@ -86,16 +89,32 @@ class StandIns:
         return model[0, 1] + np.einsum("s,sc->c", shares, model[1:, 1])
 
     def _fitted(self, row: int, is_noisy: bool) -> np.ndarray:
-        """By Gram-Schmidt from the newest secant to the oldest (Gay and Schnabel, 1978)."""
-        model, count, added = np.zeros(self.held.shape[1:]), self.secants.shape[1], self.added[row]
-        model[0], kept, metric = self.latest[row], 1, self.metric[row]
-        least = (_LEAST_NEW_IF_NOISY if is_noisy else _LEAST_NEW) ** 2
-        for age in range(min(added, count)):
-            pair = self.secants[row, (added - 1 - age) % count].astype(float)
-            whole = (metric * pair[0] ** 2).sum()
-            shares = np.einsum("sc,c->s", model[1:kept, 0], metric * pair[0])
-            pair -= np.einsum("s,spc->pc", shares, model[1:kept])
-            if (square := (metric * pair[0] ** 2).sum()) > least * whole:
-                model[kept], kept = pair / np.sqrt(square), kept + 1
-        model[1:, 0] *= metric if count else 1
+        """From as many of the secants as predict the newest well: old ones mislead where the
+        field is curved."""
+        count, added, metric = self.secants.shape[1], self.added[row], self.metric[row]
+        model = np.zeros(self.held.shape[1:])
+        model[0] = self.latest[row]
+        if count and added:
+            secants = self.secants[row, (added - 1 - np.arange(min(added, count))) % count]
+            older = self._orthonormal(row, secants[1:], is_noisy)
+            shares = np.einsum("sc,c->s", older[:, 0], secants[0, 0])
+            misses = secants[0, 1] - np.cumsum(shares[:, None] * older[:, 1], axis=0)
+            errors = (np.vstack([secants[0, 1], misses]) ** 2 / metric).sum(axis=1)
+            depth = 1 + np.flatnonzero(errors <= _TOLERATED * errors.min()).max(initial=0)
+            model[1 : 1 + depth] = self._orthonormal(row, secants[:depth], is_noisy)
         return model
+
+    def _orthonormal(self, row: int, secants: np.ndarray, is_noisy: bool) -> np.ndarray:
+        """By Gram-Schmidt (Gay and Schnabel, 1978), with the moves then times the metric. Those
+        that add little, or are too steep to be true here, become zeros."""
+        basis, metric = secants.astype(float), self.metric[row]
+        least = (_LEAST_NEW_IF_NOISY if is_noisy else _LEAST_NEW) ** 2
+        for at, pair in enumerate(basis):
+            whole = (metric * pair[0] ** 2).sum()
+            shares = np.einsum("sc,c->s", basis[:at, 0], metric * pair[0])
+            pair -= np.einsum("s,spc->pc", shares, basis[:at])
+            square, change = (metric * pair[0] ** 2).sum(), (pair[1] ** 2 / metric).sum()
+            is_steep = not self.weights[row] ** 2 * change < _STEEPEST**2 * square
+            pair[:] = 0 if is_steep or square <= least * whole else pair / np.sqrt(square)
+        basis[:, 0] *= metric
+        return basis
