@@ -21,7 +21,9 @@ def with_late_messages(algorithm: Algorithm, network: Network) -> tuple[Algorith
     is_known = BUILT_IN.get(getattr(algorithm, "kind", "")) is type(algorithm)
     is_planned = bool(options.delay or options.merge or options.sleep)
     # Adam magnifies each agent's own error under a coarse codec, so there all must hear the same.
-    is_planned |= isinstance(algorithm, OptimizerDiffusion) and not _only_rounds(options.compression)
+    is_planned |= isinstance(algorithm, OptimizerDiffusion) and not _only_rounds(
+        options.compression
+    )
     if options.simulates_delays and not options.late_messages:
         return algorithm, network
     if not (is_tracked and is_known) or is_planned or network.agents == 1:

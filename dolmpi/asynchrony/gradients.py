@@ -36,7 +36,9 @@ class StaleGradients:
     ) -> None:
         self._block, self.worker, hosted = block, worker, len(block.start)
         self._machine, self._costs = machine, costs
-        self.stand_ins = StandIns.empty(block.start, block.site.own(block.weights), learns=block.open_ended)
+        self.stand_ins = StandIns.empty(
+            block.start, block.site.own(block.weights), learns=block.open_ended
+        )
         self.holds_models = False  # whether news waits until a controller adopts it
         self.staleness = staleness  # by agent, all alike; a controller may lower it
         self.is_behind = np.zeros(hosted, bool)  # whether a stand-in served last
@@ -162,9 +164,11 @@ class StaleGradients:
         for size in set(self._sizes[is_done].tolist()):
             rows = np.flatnonzero(is_done & (self._sizes == size))
             pairs = self._pairs[rows, :size]
-            is_finite = np.isfinite(pairs.sum(axis=(1, 2, 3)))
-            self.stand_ins.learn(rows[is_finite], pairs[is_finite], self._block.noisy)
-            self.stand_ins.has_latest[rows[~is_finite]] = False  # so the next is waited for
+            is_good = np.isfinite(pairs.sum(axis=(1, 2, 3)))
+            self.stand_ins.has_latest[rows[~is_good]] = False  # so the next is waited for
+            if self.holds_models and (is_late := self.is_behind[rows] & is_good).any():
+                is_good[is_late] = ~self.stand_ins.doubts(rows[is_late], pairs[is_late, 0])
+            self.stand_ins.learn(rows[is_good], pairs[is_good], self._block.noisy)
         self._sizes[is_done] = 0
         self._fresh += is_done
         return is_done

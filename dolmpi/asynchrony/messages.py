@@ -6,8 +6,6 @@ import numpy as np
 
 from dolmpi.network import Network
 
-_COUNT, _IS_CODED, _HEADER = range(3)  # then each link's weight, and where its row begins
-
 
 class Bundle(NamedTuple):
     """The links from this rank's agents to another's, or from those to these, by speaker."""
@@ -42,11 +40,15 @@ def bundles(network: Network, hosts: np.ndarray, rank: int) -> tuple[list[Bundle
 
 class Wire:
     """One end of a bundle. With a coder, both ends keep a copy of each link's last row, and a
-    message holds the change; but the first holds the rows themselves, and so sets the copies."""
+    message holds the change; but the first holds the rows themselves, and so sets the copies.
+
+    A message has the count of exchanges, each link's weight and coded length, the rows that go
+    whole, and the coded ones.
+    """
 
     def __init__(self, links: int, width: int, dtype: np.dtype, coder: Any) -> None:
-        self._links, self._width, self._dtype, self._coder = links, width, dtype, coder
-        self._header_bytes = 8 * (_HEADER + 2 * links)
+        self._width, self._dtype, self._coder = width, dtype, coder
+        self._header_bytes = 8 * (1 + 2 * links)
         row_bytes = max(width * dtype.itemsize, coder.capacity if coder else 0)
         self.most_bytes = self._header_bytes + links * row_bytes
         self._copies = np.zeros((links * bool(coder), width), dtype)
@@ -58,37 +60,38 @@ class Wire:
     ) -> tuple[np.ndarray, np.ndarray, int]:
         """The message with `own[places]` for the links that have a weight; those rows as they will
         be read; and the bytes that they take."""
-        links, header = np.flatnonzero(weights), np.zeros(self._header_bytes // 8)
-        header[_COUNT], header[_HEADER : _HEADER + self._links] = count, weights
-        rows = own[places[links]]
-        parts = [rows.reshape(-1).view(np.uint8)]
-        if self._coder and len(links):
+        links, lengths = np.flatnonzero(weights), np.zeros(len(weights))
+        rows = whole = own[places[links]]
+        parts = []
+        if self._coder:
             changes = rows - self._copies[links]
-            if self.has_copy[links].all() and np.isfinite(changes).all():
-                memory = self._memory[links]
-                coded, lengths = self._coder.encode(changes, memory)
-                self._coder.add(coded, self._copies, links)
-                self._memory[links], rows = memory, self._copies[links]
-                header[_IS_CODED] = 1
-                header[_HEADER + self._links + links] = lengths.cumsum() - lengths
-                spans = zip(coded.cursors, coded.cursors + lengths, strict=True)
-                parts = [coded.buffer[first:stop] for first, stop in spans]
-            else:
-                self._copies[links], self.has_copy[links] = rows, True
-        return np.concatenate([header.view(np.uint8), *parts]), rows, sum(map(len, parts))
+            is_coded = self.has_copy[links] & np.isfinite(changes).all(axis=1)
+            self._copies[links[~is_coded]] = whole = rows[~is_coded]
+            if len(coded := links[is_coded]):
+                memory = self._memory[coded]
+                written, lengths[coded] = self._coder.encode(changes[is_coded], memory)
+                self._coder.add(written, self._copies, coded)
+                self._memory[coded], ends = memory, written.cursors + lengths[coded].astype(int)
+                parts = [
+                    written.buffer[slice(*span)] for span in zip(written.cursors, ends, strict=True)
+                ]
+            rows, self.has_copy[links] = self._copies[links], True
+        header = np.concatenate([[count], weights, lengths]).view(np.uint8)
+        message = np.concatenate([header, whole.reshape(-1).view(np.uint8), *parts])
+        return message, rows, len(message) - len(header)
 
     def read(self, message: np.ndarray) -> tuple[int, np.ndarray, np.ndarray]:
         """Its count of exchanges, each link's weight, and the rows of those that have one."""
         header, body = message[: self._header_bytes].view(float), message[self._header_bytes :]
-        weights, starts = header[_HEADER:].reshape(2, -1)
-        links = np.flatnonzero(weights)
-        if header[_IS_CODED]:
+        weights, lengths = header[1:].reshape(2, -1)
+        whole, coded = np.flatnonzero(weights * (lengths == 0)), np.flatnonzero(lengths)
+        size = len(whole) * self._width * self._dtype.itemsize
+        rows = body[:size].view(self._dtype).reshape(len(whole), self._width)
+        if self._coder:
             from dolmpi.comm.codecs.form import Bytes
 
-            self._coder.add(Bytes(body, starts[links].astype(np.int64)), self._copies, links)
-            rows = self._copies[links]
-        else:
-            rows = body.view(self._dtype).reshape(len(links), self._width)
-            if self._coder:
-                self._copies[links] = rows
-        return int(header[_COUNT]), weights, rows
+            starts = (size + lengths.cumsum() - lengths).astype(np.int64)
+            self._coder.add(Bytes(body, starts[coded]), self._copies, coded)
+            self._copies[whole] = rows
+            rows = self._copies[weights != 0]
+        return int(header[0]), weights, rows

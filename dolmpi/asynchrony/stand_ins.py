@@ -30,6 +30,7 @@ class StandIns:
     held: np.ndarray  # the model in use: its base pair, and then secants with orthonormal moves
     is_held: np.ndarray  # if not, it is fitted afresh when it is next needed
     has_news: np.ndarray  # which the model in use lacks
+    has_doubted: np.ndarray
     metric: np.ndarray  # for each column's square: one over its step size
     weights: np.ndarray  # of the agents, in the objective
 
@@ -41,9 +42,9 @@ class StandIns:
         latest, secants, held = (
             np.zeros((hosted, *size, 2, width), dtype) for size in ([], [count], [count + 1])
         )
-        has_latest, is_held, has_news = np.zeros((3, hosted), bool)
+        has_latest, *flags = np.zeros((4, hosted), bool)
         added, metric = np.zeros(hosted, np.int64), np.ones((hosted, width * learns))
-        return cls(latest, secants, added, has_latest, held, is_held, has_news, metric, weights.copy())
+        return cls(latest, secants, added, has_latest, held, *flags, metric, weights.copy())  # type: ignore[call-arg]
 
     def state(self) -> dict[str, np.ndarray]:
         return {each.name: getattr(self, each.name) for each in fields(self)}
@@ -66,6 +67,14 @@ class StandIns:
                 self.added[own] += 1
         self.latest[rows] = pairs[:, 0]
         self.has_latest[rows] = self.has_news[rows] = True
+
+    def doubts(self, rows: np.ndarray, pairs: np.ndarray) -> np.ndarray:
+        """Whether each pair lies up too steep a slope, as one from a trial that overshot does. An
+        agent's next pair is believed."""
+        move, change = (pairs - self.latest[rows]).astype(float).swapaxes(0, 1)
+        is_steep = self._is_steep(rows, move, change) & self.has_latest[rows]
+        self.has_doubted[rows] = is_steep & ~self.has_doubted[rows]
+        return self.has_doubted[rows]
 
     def adopt(self, rows: Any = slice(None)) -> None:
         """Let the news count from now on."""
@@ -113,8 +122,12 @@ class StandIns:
             whole = (metric * pair[0] ** 2).sum()
             shares = np.einsum("sc,c->s", basis[:at, 0], metric * pair[0])
             pair -= np.einsum("s,spc->pc", shares, basis[:at])
-            square, change = (metric * pair[0] ** 2).sum(), (pair[1] ** 2 / metric).sum()
-            is_steep = not self.weights[row] ** 2 * change < _STEEPEST**2 * square
+            square, is_steep = (metric * pair[0] ** 2).sum(), self._is_steep(row, *pair)
             pair[:] = 0 if is_steep or square <= least * whole else pair / np.sqrt(square)
         basis[:, 0] *= metric
         return basis
+
+    def _is_steep(self, rows: Any, move: np.ndarray, change: np.ndarray) -> Any:
+        metric, weight = self.metric[rows], self.weights[rows]
+        rise, run = (change**2 / metric).sum(axis=-1), (metric * move**2).sum(axis=-1)
+        return ~(weight**2 * rise <= _STEEPEST**2 * run)

@@ -145,7 +145,10 @@ def test_keys_that_would_do_nothing_are_refused(keys, message):
 @settings(max_examples=20, deadline=None, derandomize=True)
 @given(st.integers(1, 6), st.integers(0, 2**32), st.floats(-6, 6))
 def test_a_stand_in_is_exact_once_its_secants_span_an_affine_field(width, seed, scale):
-    rng, models = np.random.default_rng(seed), StandIns.empty(np.zeros((1, width)), np.full(1, 0.01), learns=True)
+    rng, models = (
+        np.random.default_rng(seed),
+        StandIns.empty(np.zeros((1, width)), np.full(1, 0.01), learns=True),
+    )
     matrix, offset = rng.standard_normal((width, width)), 10**scale * rng.standard_normal(width)
     *points, last = 10**scale * rng.standard_normal((2 * width + 2, width))
     for point in points:
