@@ -18,6 +18,10 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
+def agents_named(agents: Sequence[object]) -> str:
+    return f"agent{'s' * (len(agents) > 1)} {listed(agents)}"
+
+
 def printable(text: str) -> str:
     """The user's text on one line, with nothing that would steer a terminal."""
     return "".join(character if character.isprintable() else " " for character in text)

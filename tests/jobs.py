@@ -8,6 +8,7 @@ import tempfile
 import time
 import uuid
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 from unittest import mock
 
@@ -17,6 +18,7 @@ from launching import TIMEOUT
 
 from dolmpi.cli.main import main
 from dolmpi.supervision.launcher import find_launcher, launch_environment
+from dolmpi.supervision.library import find_library
 
 
 class Job:
@@ -61,7 +63,11 @@ class Job:
     def rank(self, number):
         """The process id of a rank, or None."""
         marks = {f"{name}={number}".encode() for name in ("OMPI_COMM_WORLD_RANK", "PMI_RANK")}
-        return next((pid for pid, own in self.processes().items() if marks & set(own)), None)
+        for pid in sorted(pid for pid, own in self.processes().items() if marks & set(own)):
+            with suppress(OSError):
+                if b"dolmpi-rank" not in Path(f"/proc/{pid}/cmdline").read_bytes():  # its shell
+                    return pid
+        return None
 
     def send(self, pid, number):
         if pid:
@@ -91,6 +97,12 @@ class Job:
             assert time.monotonic() < deadline, f"left behind: {list(self.processes())}"
             time.sleep(0.05)
         return code, *self.output()
+
+
+@cache
+def has_ulfm():
+    library = find_library()
+    return library.vendor == "Open MPI" and int(library.version.split(".")[0]) >= 5
 
 
 def command(*words):

@@ -88,6 +88,28 @@ def test_a_script_that_ends_between_runs_leaves_no_rank_waiting(between, code):
 
 
 @pytest.mark.launches
+@pytest.mark.system
+@pytest.mark.parametrize(("mpi", "code"), [("", 0), ("", 3), ("import mpi4py.MPI", 0)])
+def test_a_lone_exit_before_the_first_run_leaves_no_rank_waiting(mpi, code):
+    script = f"""
+import sys, dolmpi as dm
+from dolmpi.supervision.environment import launched_rank
+{mpi}
+launched_rank() and sys.exit({code})
+dm.solve(dm.Bilinear(), dm.DOL(0.1), steps=1)
+"""
+    done = launch(*mpirun(2), sys.executable, "-c", script, timeout=60)
+    assert done.returncode == 2 and done.stderr.count("rank 1's script has ended") == 1, done.stderr
+
+
+@pytest.mark.launches
+@pytest.mark.system
+def test_a_script_that_makes_no_run_ends_quietly():
+    done = launch(*mpirun(3), sys.executable, "-c", "import dolmpi", timeout=60)
+    assert (done.returncode, done.stderr) == (0, "")
+
+
+@pytest.mark.launches
 def test_mpi4pys_own_runner_still_aborts_on_a_failed_exit():
     solve = "import dolmpi as dm; dm.solve(dm.Bilinear(), dm.DOL(0.1), steps=1)"
     script = f"from mpi4py.MPI import COMM_WORLD as c; {solve}; c.rank and exit(3); c.Barrier()"

@@ -19,7 +19,8 @@ def add_restarts(parser: argparse.ArgumentParser) -> None:
         type=_count,
         default=RESTARTS,
         metavar="N",
-        help=f"with -n, how often to go on after a rank is killed (default: {RESTARTS})",
+        help=f"with -n, how often in a row to start the ranks again; 0 lets a death end the job "
+        f"(default: {RESTARTS})",
     )
 
 

@@ -18,11 +18,13 @@ if TYPE_CHECKING:
 def run_and_report(work: Callable[[World], "Result"], as_json: bool) -> int:
     """Do the work on all ranks, heeding stop signals from the start, and give its exit code."""
     with listening(), join() as world:
+        if (ranks := world.size) == 1:
+            notify("joined")
         with diverting_prints(as_json):
             result = work(world)
         code = CRASHED if result.unsaved else EXIT_CODES[result.status]
         if world.rank == 0:
-            _conclude(result, as_json, world.size)
+            _conclude(result, as_json, ranks)
             notify("exit", code)
     return code
 

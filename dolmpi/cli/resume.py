@@ -18,7 +18,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("folder", type=Path, help="the folder of a run or a sweep")
     add_ranks(parser)
     parser.add_argument("--steps", type=int, help="a new total, to extend the run")
-    add_set(parser, "change tol, checkpoint.every_seconds, or the path of data that has moved")
+    add_set(
+        parser, "change tol, without, the [checkpoint] keys, or the path of data that has moved"
+    )
     add_restarts(parser)
     add_json(parser)
 

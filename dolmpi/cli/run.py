@@ -2,10 +2,8 @@
 
 import argparse
 import os
-import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from itertools import count
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -13,6 +11,7 @@ from dolmpi.cli.arguments import add_json, add_ranks, add_restarts, add_spec
 from dolmpi.cli.outcome import run_and_report
 from dolmpi.comm.world import World
 from dolmpi.errors import InputError
+from dolmpi.store.names import new_folder
 
 if TYPE_CHECKING:
     from dolmpi.runtime.result import Result
@@ -43,17 +42,11 @@ def run(args: argparse.Namespace) -> int:
     return run_and_report(work, args.json)
 
 
-def _new_folder(name: str) -> Path:
-    stem = f"runs/{name}-{time.strftime('%Y%m%d-%H%M%S')}"
-    paths = (Path(f"{stem}-{copy}" if copy > 1 else stem) for copy in count(1))
-    return next(path for path in paths if not path.exists())
-
-
 @contextmanager
 def _reserved_folder(name: str) -> Iterator[Path]:
     """Made at once, so that jobs that start together differ, and removed if it stays empty."""
     while True:
-        path = _new_folder(name)
+        path = new_folder(name)
         try:
             path.mkdir(parents=True)
             break

@@ -50,7 +50,7 @@ class Collective:
         self._graph = world.comm.Create_dist_graph_adjacent(
             incoming.peers.tolist(), outgoing.peers.tolist(), reorder=False
         )
-        cleanup.callback(self._graph.Free)
+        cleanup.enter_context(world.adopt(self._graph))
         self._leaving = np.full((len(outgoing.agents), outgoing.most_rows), -1)
         for rows, agents in zip(self._leaving, outgoing.agents, strict=True):
             rows[: len(agents)] = agents - first_agent

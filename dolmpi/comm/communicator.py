@@ -179,7 +179,6 @@ class Communicator:
         """After an error, other ranks may never send what is due."""
         if self._courier and not error:
             self._courier.finish()
-        self._post.close()
 
     def _connect(self, like: np.ndarray, tiles: int, cleanup: ExitStack) -> None:
         from dolmpi.comm.collective import Collective, CompiledCollective
@@ -188,7 +187,7 @@ class Communicator:
 
         world, turns, shared = self._world, self._network.turns, (self._now, self.waited)
         assert isinstance(world, MpiWorld)
-        self._post = PointToPoint(world, self.waited)
+        self._post = PointToPoint(world, self.waited, cleanup)
         cleanup.push(self._close_post)
         if self.exchanging.uses_channels:
             return

@@ -3,15 +3,16 @@
 import atexit
 import os
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from typing import NoReturn, TypeVar
+from contextlib import contextmanager, suppress
+from typing import Any, NoReturn, TypeVar
 
 import numpy as np
 from mpi4py import MPI
 from mpi4py.util import pkl5
 
+from dolmpi.comm import ulfm
 from dolmpi.comm.waiting import wait_sleeping
-from dolmpi.comm.world import World
+from dolmpi.comm.world import RanksLost, World
 from dolmpi.errors import InputError
 
 T = TypeVar("T")
@@ -35,10 +36,29 @@ def before_finalize(callback: Callable[[], None]) -> None:
 
 class MpiWorld(World):
     def __init__(self, comm: MPI.Intracomm, end_job: Callable[[BaseException], NoReturn]) -> None:
-        self._end_job = end_job
-        self.comm, self.rank, self.size = comm, comm.rank, comm.size
-        self._objects = pkl5.Intracomm(comm)  # has no 2 GB limit and copies no arrays
-        self._agreeing = False
+        """It takes the communicator over, until `close`."""
+        self._end_job, self.can_recover = end_job, ulfm.is_enabled()
+        self._use(comm)
+        self._first_group, self.members = comm.group, range(comm.size)
+        self._agreeing = self._is_surviving = False
+        self.after_shrink: Callable[[], None] | None = None
+
+    def close(self) -> None:
+        self._first_group.Free()
+        self.comm.Free()
+
+    @contextmanager
+    def adopt(self, comm: Any) -> Iterator[Any]:
+        """Free a communicator that was made from this world's. After an error it is revoked first,
+        so that no rank goes on waiting in it."""
+        try:
+            yield comm
+        except BaseException:
+            if self.can_recover:
+                comm.Revoke()
+            raise
+        finally:
+            comm.Free()
 
     def at_exit(self, callback: Callable[[], None]) -> None:
         before_finalize(callback)
@@ -86,6 +106,42 @@ class MpiWorld(World):
         MPI.Request.Waitall(requests)
         return gathered
 
+    def swap(self, value: T, target: int | None, source: int | None) -> T | None:
+        if target == source == self.rank:
+            return value
+        sending = None if target is None else self._objects.isend(value, target)
+        received = None if source is None else self._objects.recv(source=source)
+        if sending:
+            sending.wait()
+        return received
+
+    @contextmanager
+    def surviving(self) -> Iterator[None]:
+        if not self.can_recover:
+            yield
+            return
+        self._is_surviving = True
+        try:
+            with self.together():
+                yield
+        except (RanksLost, SharedInputError) as error:
+            if not ulfm.all_are_well(self.comm, isinstance(error, SharedInputError)):
+                raise RanksLost from error
+            raise
+        finally:
+            self._is_surviving = False
+        if not ulfm.all_are_well(self.comm, True):
+            raise RanksLost
+
+    def shrink(self) -> None:
+        self.placement = ()
+        while True:  # more ranks may die meanwhile
+            self.comm.Revoke()  # and not freed, as the watchdog may be about to revoke it too
+            self._use(self.comm.Shrink())
+            self.members = self.comm.group.Translate_ranks(None, self._first_group)
+            with suppress(RanksLost), self.surviving():
+                return self.after_shrink() if self.after_shrink else None
+
     @contextmanager
     def together(self) -> Iterator[None]:
         with self._guarded(agreeing=True):
@@ -111,9 +167,18 @@ class MpiWorld(World):
         except SharedInputError:
             raise
         except BaseException as error:
-            self._end_job(error)
+            if not (self.can_recover and ulfm.has_lost_ranks(self.comm)):
+                self._end_job(error)
+            self.comm.Revoke()
+            if not self._is_surviving:
+                self._end_job(RanksLost(*ulfm.dead_ranks(self.comm)))
+            raise RanksLost from error
         finally:
             self._agreeing = before
+
+    def _use(self, comm: Any) -> None:
+        self.comm, self.rank, self.size = comm, comm.rank, comm.size
+        self._objects = pkl5.Intracomm(comm)  # has no 2 GB limit and copies no arrays
 
     def _agree(self, error: InputError | None = None) -> None:
         """Opens each collective in `together`, where a rank that failed meets the others."""

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Iterable
+from contextlib import ExitStack
 
 import numpy as np
 from mpi4py import MPI
@@ -17,9 +18,9 @@ _PIECE_BYTES = 64_000
 class PointToPoint:
     """A message goes in pieces, of which only the last is short."""
 
-    def __init__(self, world: MpiWorld, waited: np.ndarray) -> None:
+    def __init__(self, world: MpiWorld, waited: np.ndarray, cleanup: ExitStack) -> None:
         """Collective."""
-        self._comm, self._waited = world.comm.Dup(), waited
+        self._comm, self._waited = cleanup.enter_context(world.adopt(world.comm.Dup())), waited
 
     def send(self, rank: int, message: np.ndarray) -> list[MPI.Request]:
         """It does not wait. The bytes must stay as they are until the requests are complete."""
@@ -40,6 +41,3 @@ class PointToPoint:
         for request in requests:
             wait_sleeping(request, status)
         self._waited[:] = self._waited[0] + time.perf_counter() - began, 0
-
-    def close(self) -> None:
-        self._comm.Free()

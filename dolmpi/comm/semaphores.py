@@ -18,7 +18,8 @@ SEMAPHORE_BYTES = 128  # processors fetch cache lines in pairs
 # program would keep it for a whole time slice, so after such a yield a rank sleeps in its next
 # waits: in ever more of them while long yields keep coming.
 _LONG_YIELD_SECONDS, _MOST_SLEEPS = 5e-4, 4000
-_YIELDS_A_PROBE = 256
+_YIELDS_A_PROBE, _NAP_NANOSECONDS = 256, 50_000_000
+_ANY_SOURCE = int(MPI.ANY_SOURCE)
 _IS_DUE, _WAS_SHARED, _SLEEPS_LEFT, _BACKOFF = range(4)
 
 
@@ -27,7 +28,7 @@ class _Library(NamedTuple):
     sem_trywait: int
     sem_timedwait: int
     sched_yield: int
-    time: int
+    clock_gettime: int
     MPI_Iprobe: int
 
 
@@ -86,7 +87,7 @@ def _wait(
         while True:
             if state[_SLEEPS_LEFT]:
                 state[_SLEEPS_LEFT] -= 1
-                if _is_posted_within_a_second(semaphore, library, room):
+                if _is_posted_soon(semaphore, library, room):
                     break
             else:
                 _yield_core(state, library, watch)
@@ -96,7 +97,8 @@ def _wait(
             if yields % _YIELDS_A_PROBE == 0 or state[_SLEEPS_LEFT]:
                 found = room.ctypes.data, room[1:].ctypes.data
                 # MPI passes on queued messages only inside a call, and another node may need them.
-                call_c(library.MPI_Iprobe, (0, 0, comm, *found), types.int32)
+                if call_c(library.MPI_Iprobe, (_ANY_SOURCE, 0, comm, *found), types.int32):
+                    raise RuntimeError("MPI reported an error in the exchange between neighbours")
         end_wait(watch, began)
 
 
@@ -106,8 +108,10 @@ def _is_posted(semaphore: int, library: _Library) -> bool:
 
 
 @inlined
-def _is_posted_within_a_second(semaphore: int, library: _Library, deadline: np.ndarray) -> bool:
-    deadline[0], deadline[1] = call_c(library.time, (0,), types.int64) + 1, 0  # a struct timespec
+def _is_posted_soon(semaphore: int, library: _Library, deadline: np.ndarray) -> bool:
+    call_c(library.clock_gettime, (0, deadline.ctypes.data), types.int32)  # a struct timespec
+    nanoseconds = deadline[1] + _NAP_NANOSECONDS
+    deadline[0], deadline[1] = deadline[0] + nanoseconds // 10**9, nanoseconds % 10**9
     return call_c(library.sem_timedwait, (semaphore, deadline.ctypes.data), types.int32) == 0
 
 

@@ -45,24 +45,25 @@ def open_window(
     """
     slot_bytes = math.ceil(max(world.allgather(like.nbytes)) / SEMAPHORE_BYTES) * SEMAPHORE_BYTES
     count = 2 * max(min(tiles, _EVICTING_BYTES // slot_bytes) // 2, 1) + 2
-    node: Any = world.comm.Split_type(MPI.COMM_TYPE_SHARED)
-    ranks, window = node.allgather(world.rank), None
-    # Each rank's part has a semaphore for every rank, and then its slots.
-    edges = len(ranks) * SEMAPHORE_BYTES + slot_bytes * np.arange(count + 1)
-    *offsets, part_bytes = edges.tolist()
-    if len(ranks) > 1 and (memory := _share(node, len(ranks) * part_bytes)):
-        parts = np.frombuffer(memory, np.uint8).reshape(len(ranks), part_bytes)
-        starts = parts.ctypes.data + part_bytes * np.arange(len(ranks))
-        addresses = np.zeros((count, world.size), np.int64)
-        addresses[:, ranks] = np.add.outer(offsets, starts)
-        near = np.flatnonzero(np.isin(ranks, neighbours))
-        own, theirs = starts[node.rank] + near * SEMAPHORE_BYTES, starts[near]
-        semaphores = Semaphores(own, theirs + node.rank * SEMAPHORE_BYTES, world.comm, *details)
-        strides = slot_bytes, like[0].nbytes, like.itemsize
-        slots = np.ndarray((count, *like.shape), like.dtype, parts[node.rank], offsets[0], strides)
-        window = Window(slots, addresses, semaphores)
-        node.Barrier()
-    node.Free()
+    with world.adopt(world.comm.Split_type(MPI.COMM_TYPE_SHARED)) as node:
+        ranks, window = node.allgather(world.rank), None
+        # Each rank's part has a semaphore for every rank, and then its slots.
+        edges = len(ranks) * SEMAPHORE_BYTES + slot_bytes * np.arange(count + 1)
+        *offsets, part_bytes = edges.tolist()
+        if len(ranks) > 1 and (memory := _share(node, len(ranks) * part_bytes)):
+            parts = np.frombuffer(memory, np.uint8).reshape(len(ranks), part_bytes)
+            starts = parts.ctypes.data + part_bytes * np.arange(len(ranks))
+            addresses = np.zeros((count, world.size), np.int64)
+            addresses[:, ranks] = np.add.outer(offsets, starts)
+            near = np.flatnonzero(np.isin(ranks, neighbours))
+            own, theirs = starts[node.rank] + near * SEMAPHORE_BYTES, starts[near]
+            semaphores = Semaphores(own, theirs + node.rank * SEMAPHORE_BYTES, world.comm, *details)
+            strides = slot_bytes, like[0].nbytes, like.itemsize
+            slots = np.ndarray(
+                (count, *like.shape), like.dtype, parts[node.rank], offsets[0], strides
+            )
+            window = Window(slots, addresses, semaphores)
+            node.Barrier()
     return window
 
 

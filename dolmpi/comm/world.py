@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, TypeVar
 
@@ -12,9 +12,16 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 
+class RanksLost(BaseException):
+    """Ranks of this world have died. No handler in the user's code is to take it for its own."""
+
+
 class World:
     rank = 0
     size = 1
+    can_recover = False  # whether the MPI library outlives a dead rank
+    members: Sequence[int] = (0,)  # each rank's number when the world was made, before any died
+    placement: Sequence[int] = ()  # `bounds`, where the agents are not shared out evenly
 
     def at_exit(self, callback: Callable[[], None]) -> None:
         """Call it as this rank's script ends, if other ranks may still need it."""
@@ -44,6 +51,19 @@ class World:
         """Each part has a row for each hosted agent. Rank r gets all agents' rows of parts[r]."""
         return parts[0]
 
+    def swap(self, value: T, target: int | None, source: int | None) -> T | None:
+        """Send the value to one rank and receive another's. Only those ranks take part."""
+        return value
+
+    @contextmanager
+    def surviving(self) -> Iterator[None]:
+        """Collective. Where the world `can_recover`, a death inside raises RanksLost on every
+        survivor, and does not end the job."""
+        yield
+
+    def shrink(self) -> None:
+        """Collective, after RanksLost: the survivors become this world, in their old order."""
+
     @contextmanager
     def together(self) -> Iterator[None]:
         """Inside, an InputError on any rank is raised on all, and another error ends the job."""
@@ -66,10 +86,12 @@ class World:
     def hosted(self, agents: int, rank: int | None = None) -> range:
         """The block of agents on a rank, by default this one."""
         rank = self.rank if rank is None else rank
+        if self.placement and self.placement[-1] == agents:
+            return range(*self.placement[rank : rank + 2])
         return range(rank * agents // self.size, (rank + 1) * agents // self.size)
 
     def bounds(self, agents: int) -> np.ndarray:
         """Each rank's first agent, and then the number of agents."""
         import numpy as np
 
-        return np.array([self.hosted(agents, rank).start for rank in range(self.size + 1)])
+        return np.array([*(self.hosted(agents, rank).start for rank in range(self.size)), agents])

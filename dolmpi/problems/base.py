@@ -39,6 +39,9 @@ class Problem(Options):
     """
 
     kind: ClassVar[str] = "custom"
+    by_agent: ClassVar[
+        tuple[str, ...]
+    ] = ()  # the fields that give each its data; the main one first
 
     x_set: Any = option(
         None, "the minimiser's constraint set: a box, a ball or a simplex; or an l1 penalty"

@@ -32,6 +32,8 @@ class Custom(Problem):
         2.0
     """
 
+    by_agent = ("agent",)
+
     agent: Callable[[int], Local]
     x0: Any = None
     y0: Any = None

@@ -30,6 +30,8 @@ SEPARABLE = 1e-6  # a logistic loss that counts as zero, which it only approache
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class TabularProblem(Problem, TableOptions):
+    by_agent = "data", "test"
+
     batch: int | Literal["auto", "all"] = option(
         "auto",
         'rows an agent draws for each gradient; "all" is exact, and "auto" is 32 with a step size',

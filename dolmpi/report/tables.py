@@ -22,6 +22,11 @@ _COLUMNS = {"*": list}
 _RUN_TABLES = {  # by key of the manifest: a title, the column that names the rows, and a note
     "sites": ("By site", "site", "Measured on each site's own rows."),
     "groups": ("By group", "group", "Measured on each group's rows, at all sites."),
+    "recoveries": (
+        "Deaths",
+        "step",
+        "The step from which the survivors went on, and how long they took to do so.",
+    ),
     "stragglers": (
         "Who was slow",
         "agent",

@@ -39,6 +39,13 @@ def prepare(spec: Spec, world: World, load: Loader | None = None) -> tuple[Spec,
     network, settings = spec.network, spec.settings
     if world.size > 1:
         identity.refuse_disagreement(world, identity.spec_facts(spec))
+    problem = spec.problem
+    if settings.without:
+        from dolmpi.network.mending import mended
+        from dolmpi.problems.absence import among
+
+        network = mended(network, settings.without)
+        problem = among(problem, spec.present, spec.network.agents, world)
     if world.size > network.agents:
         raise InputError(
             f"there are more ranks ({world.size}) than agents ({network.agents}); "
@@ -47,7 +54,7 @@ def prepare(spec: Spec, world: World, load: Loader | None = None) -> tuple[Spec,
     left_open = spec.algorithm.may_adapt, settings.steps is None
     site = Site(world, network.perron, settings.objective, settings.seed, *left_open)
     site = dataclasses.replace(site, spreads_sums=network.uses_channels)
-    block = (load(spec.problem, site) if load else spec.problem.build(site)).preconditioned()
+    block = (load(problem, site) if load else problem.build(site)).preconditioned()
     spec = dataclasses.replace(spec, problem=spec.problem.completed(site))
     if world.size > 1:
         identity.refuse_disagreement(world, identity.dimensions(block))

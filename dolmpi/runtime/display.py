@@ -17,7 +17,7 @@ from dolmpi.spec.kinds import kind_of
 from dolmpi.spec.spec import Spec
 from dolmpi.supervision.environment import TERMINAL_WIDTH
 from dolmpi.supervision.notifications import is_supervised, notify
-from dolmpi.wording import aligned, by_rows, counted, encodable, listed, printable
+from dolmpi.wording import agents_named, aligned, by_rows, counted, encodable, listed, printable
 
 _FIRST_LINE_SECONDS, _LINE_SECONDS = 1.0, 60.0
 _MOST_LINES = 12  # of a table by site or by group
@@ -113,6 +113,8 @@ def summary(result: Result, resumption: Callable[[int | None], str] | None = Non
     if result.rows:
         lines += _table("site", result.sites) + _table("group", result.groups)
     lines += _stragglers(result.stragglers) if result.stragglers else []
+    if result.missing:
+        lines.append(f"this answer lacks the data of {agents_named(result.missing)}")
     if result.best_step is not None:
         lines.append(f"the modules hold the best model, that of step {result.best_step:,}")
     if result.unsaved:

@@ -4,24 +4,27 @@ import dataclasses
 import math
 import os
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from dolmpi.comm.world import World
+from dolmpi.comm.world import RanksLost, World
 from dolmpi.errors import InputError
 from dolmpi.log import log
+from dolmpi.runtime.backups import Backups
 from dolmpi.runtime.display import Display
+from dolmpi.runtime.recovery import Recovery
 from dolmpi.runtime.result import Progress, Result, Status
 from dolmpi.runtime.run import Run
 from dolmpi.runtime.saver import Saver
+from dolmpi.runtime.shortfall import Shortfall
 from dolmpi.spec.file import Table
 from dolmpi.spec.spec import Spec
 from dolmpi.store.run_folder import RunFolder
-from dolmpi.supervision.notifications import notify
 from dolmpi.supervision.signals import Listener, listening
 
 Callback = Callable[[Progress], object]
@@ -52,6 +55,7 @@ class Outputs:
 class Resumption(NamedTuple):
     folder: RunFolder
     changed_spec: Table | None  # what becomes of its spec.toml
+    without: Sequence[int]  # the agents that its run has been without
 
 
 def execute(
@@ -59,40 +63,54 @@ def execute(
 ) -> Result:
     """Collective, inside `world.together()`. Only rank 0 passes `resumed`.
 
-    A stop signal ends the run as `interrupted`, and is left in `Result.signal`.
+    A stop signal ends the run as `interrupted`, and is left in `Result.signal`. Where ranks die,
+    the world shrinks, so another may be rank 0 by the end.
     """
-    is_root, (folder, changed_spec) = world.rank == 0, resumed or (None, None)
-    with listening() as listener, ExitStack() as cleanup:
-        if is_root and outputs.out and not resumed:
-            folder = RunFolder(outputs.out, outputs.overwrite, cleanup)
-        plan = outputs.out, resumed is not None, outputs.callback is not None
-        out, resumes, has_callback = world.broadcast(plan)
-        run = Run(spec, world, cleanup)
-        if is_root:
-            notify("listening")
-        saver, has_begun = Saver(run, folder) if out else None, False
-        if saver and resumes:
-            has_begun = saver.resume(changed_spec)
-        elif saver:
-            saver.begin()
-        is_shown, has_ended = outputs.verbose and is_root, saver is not None and saver.has_ended
-        if is_shown and has_ended:
-            hint = "a smaller tol" if run.status is Status.CONVERGED else "more steps"
-            log.warning(f"{out} is {run.status}, so there is nothing to do; {hint} would extend it")
-        if not run.status:
-            with Display(run, is_shown) as display, run.stepping():
-                watch = _Watch(run, display, listener, outputs.callback)
-                if not has_begun:
-                    run.begin()
-                _iterate(run, watch, saver, has_callback)
-        # Saving comes first, as a job that is told to stop may have little time left.
-        if saver and not has_ended and run.status is not Status.DIVERGED:
-            with world.or_abort():
-                saver.checkpoint()
-        result = run.result()
-        unsaved = saver.finish(result, outputs.report) if saver else None
-        signal = max(world.allgather(listener.heard))
-    return dataclasses.replace(result, folder=out, signal=signal, unsaved=unsaved)
+    folder, changed_spec, before = resumed or (None, None, None)
+    with listening() as listener, ExitStack() as locks:
+        if world.rank == 0 and outputs.out and not resumed:
+            folder = RunFolder(outputs.out, outputs.overwrite, locks)
+        out, before, by_record = world.broadcast((outputs.out, before, bool(outputs.callback)))
+        recovery, shortfall = Recovery(spec, world, out, folder, locks), Shortfall()
+        set_up = (
+            recovery.begin if before is None else partial(recovery.resume, changed_spec, before)
+        )
+        while True:
+            try:
+                with world.surviving(), ExitStack() as cleanup:
+                    run, saver, has_begun = set_up(cleanup)
+                    has_ended = saver is not None and saver.has_ended
+                    is_shown = outputs.verbose and world.rank == 0
+                    if is_shown and has_ended and set_up != recovery.rebuild:
+                        _say_nothing_is_left(run, out)
+                    if not run.status:
+                        with Display(run, is_shown) as display, run.stepping():
+                            watch = _Watch(run, display, listener, outputs.callback)
+                            if not has_begun:
+                                run.begin()
+                            backups = Backups(run, saver, recovery.copies, shortfall)
+                            _iterate(run, watch, backups, by_record)
+                    result = _conclude(run, saver, outputs.report)
+                    signal = max(world.allgather(listener.heard))
+                return dataclasses.replace(result, folder=recovery.out, signal=signal)
+            except RanksLost:  # which holds the buffers of unfinished messages meanwhile
+                recovery.regroup()
+                shortfall.note_death()
+                set_up = recovery.rebuild
+
+
+def _say_nothing_is_left(run: Run, out: Path | None) -> None:
+    hint = "a smaller tol" if run.status is Status.CONVERGED else "more steps"
+    log.warning(f"{out} is {run.status}, so there is nothing to do; {hint} would extend it")
+
+
+def _conclude(run: Run, saver: Saver | None, report: bool) -> Result:
+    # Saving comes first, as a job that is told to stop may have little time left.
+    if saver and not saver.has_ended and run.status is not Status.DIVERGED:
+        with run.world.or_abort():
+            saver.checkpoint()
+    result = run.result()
+    return dataclasses.replace(result, unsaved=saver.finish(result, report)) if saver else result
 
 
 class _Watch:
@@ -116,14 +134,14 @@ class _Watch:
         return has_signal or answer is True or answer is np.True_  # not merely truthy, like a count
 
 
-def _iterate(run: Run, watch: _Watch, saver: Saver | None, by_record: bool) -> None:
+def _iterate(run: Run, watch: _Watch, backups: Backups, by_record: bool) -> None:
     """Until the run ends or is told to stop. `by_record` has each record end a stretch."""
     spacing, began = run.monitor.spacing, time.perf_counter() - run.seconds
     while True:
-        stops, is_due = run.world.broadcast((watch.update(), saver is not None and saver.update()))
+        stops, tasks = run.world.broadcast((watch.update(), backups.due()))
         run.seconds = time.perf_counter() - began  # with the callback and the checkpoints
         if run.status or stops:
             return
-        if saver and is_due:
-            saver.checkpoint()
+        if tasks:
+            backups.do(tasks)
         run.advance(spacing.next_record(run.steps) - run.steps if by_record else math.inf)

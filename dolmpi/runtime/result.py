@@ -90,6 +90,7 @@ class Result:
         stragglers: of an asynchronous run, with an entry for each agent: the `gradients` that it
             computed, the share of `stale_steps`, the age of the `oldest` gradient that served, in
             steps, and the share of its `late_messages`.
+        missing: the agents whose data the answer lacks. `hosted` and `sites` count only the others.
         best_step: for PyTorch, the step whose model the modules hold.
         tol: the tolerance that was asked for.
         most_steps: `steps`, or else the budget.
@@ -121,6 +122,7 @@ class Result:
     rows: dict[str, int] = field(default_factory=dict, repr=False)
     model: "Model | None" = field(default=None, repr=False)
     stragglers: dict[str, np.ndarray] = field(default_factory=dict, repr=False)
+    missing: tuple[int, ...] = field(default=(), repr=False)
     best_step: int | None = field(default=None, repr=False)
     reason: str = field(default="", repr=False)
     tol: float | None = field(default=None, repr=False)

@@ -15,7 +15,7 @@ from dolmpi.runtime.loop import Callback, Outputs, Resumption, execute
 from dolmpi.runtime.result import Result
 from dolmpi.runtime.solve import check_kind, summarised
 from dolmpi.spec.file import Table, changed, read_spec
-from dolmpi.spec.spec import Spec
+from dolmpi.spec.spec import Settings, Spec
 from dolmpi.spec.stored import with_arrays
 from dolmpi.store.manifest import run_manifest
 from dolmpi.store.names import SPEC
@@ -46,7 +46,8 @@ def resume(
         problem, algorithm: pass one again if only Python can make it, such as a `Custom`.
         steps: the new total, or the new budget of a run that has no `steps`.
         tol: a new tolerance.
-        changes: may say where data has moved: {"problem.data": path}.
+        changes: may say where data has moved, {"problem.data": path}; or which agents to go on
+            without, {"without": [2]}, where an empty list takes all back.
         checkpoint_seconds, callback, verbose, comm: as for `solve`.
 
     Examples:
@@ -87,8 +88,9 @@ def carry_on(
             table = read_spec(path / SPEC)
             if "steps" in texts and "steps" not in table:  # the run keeps its test
                 texts["budget"] = texts.pop("steps")
+            before = Settings(without=table.get("without")).without or ()
             table = changed(table, texts)
-            resumed = Resumption(folder, table if changes else None)
+            resumed = Resumption(folder, table if changes else None, before)
             table = with_arrays(table, path)
         table = world.broadcast(table)
         if algorithm is not None:

@@ -178,6 +178,7 @@ class Run:
             hosted=block.site.hosted,
             stragglers=block.stragglers(),
             iterates=iterates,
+            missing=self.spec.settings.without or (),
             tol=self.spec.settings.tol,
             most_steps=self.spec.settings.most_steps,
             **found,
@@ -190,7 +191,7 @@ class Run:
             from dolmpi.runtime.model import Model
 
             found["model"] = Model.of(description, x)
-            names = np.array(self.spec.network.names, str)
+            names = np.array(self.spec.network.names, str)[self.spec.present]
             found["sites"] = {"site": names} | found["sites"]
         return found | {"best_step": self.block.best_step(self.steps)}
 

@@ -17,7 +17,7 @@ from dolmpi.errors import InputError
 from dolmpi.network import Network
 from dolmpi.problems.base import Block
 from dolmpi.spec.probe import differing, probe
-from dolmpi.wording import listed
+from dolmpi.wording import agents_named
 
 if TYPE_CHECKING:
     from dolmpi.spec.spec import Spec
@@ -25,7 +25,8 @@ if TYPE_CHECKING:
 Facts = dict[str, str]
 
 NUMBER_TYPE, _SHARES = "the number type", "the agents' shares of the data"
-_MAY_CHANGE = ("steps", "budget", "tol", "checkpoint.every_seconds", "problem.ordinal")
+_MAY_CHANGE: tuple[str, ...] = ("steps", "budget", "tol", "problem.ordinal")
+_MAY_CHANGE += ("checkpoint.every_seconds", "checkpoint.lost_data")
 DATA_KEYS = ("problem.data", "problem.payoffs", "problem.matrices")  # known by their contents
 
 
@@ -97,12 +98,15 @@ def identify(spec: "Spec", block: Block) -> dict[str, Any]:
     }
 
 
-def refuse_change(saved: dict[str, Any], now: dict[str, Any], spec: "Spec", folder: Path) -> None:
+def refuse_change(
+    saved: dict[str, Any], now: dict[str, Any], spec: "Spec", folder: Path | None
+) -> None:
     """Of two results of `identify`."""
+    opening = f"cannot resume {folder}: " if folder else ""
     changed = changes(saved["facts"], now["facts"], spec)
     for key, was, value in changed:
         if key != _SHARES:  # which is better told by the agents whose data has changed
-            raise InputError(f"cannot resume {folder}: {key} was {was}, and is now {value}")
+            raise InputError(f"{opening}{key} was {was}, and is now {value}")
     pairs = enumerate(zip_longest(saved["checksums"], now["checksums"], fillvalue=""))
     # Format 1 lacks the part of a checksum after a "+".
     edited = [agent for agent, (was, value) in pairs if was not in (value, value.split("+")[0])]
@@ -111,9 +115,9 @@ def refuse_change(saved: dict[str, Any], now: dict[str, Any], spec: "Spec", fold
     if agents or changed:
         sources = (getattr(spec.problem, key.split(".")[1], None) for key in DATA_KEYS)
         place = "".join(f" in {source}" for source in sources if isinstance(source, Path))
-        whose = f" of agent{'s' * (len(agents) > 1)} {listed(agents)}" if agents else ""
+        whose = f" of {agents_named(agents)}" if agents else ""
         what = "data or gradient" if saved["gradients"] else "data"
-        raise InputError(f"cannot resume {folder}: the {what}{whose}{place} has changed")
+        raise InputError(f"{opening}the {what}{whose}{place} has changed")
 
 
 def _differences(first: Facts, second: Facts) -> list[tuple[str, str, str]]:

@@ -36,9 +36,13 @@ class Settings(Options):
     tol: float | None = option(
         None, "stop once stationarity, or a game's gap, is this small", above=0
     )
+    without: tuple[int, ...] | None = option(
+        None, "agents whose data is gone; the others solve their own problem, on a mended graph"
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        object.__setattr__(self, "without", tuple(sorted({*(self.without or ())})) or None)
         if self.steps is not None and self.budget is not None:
             raise InputError("steps and budget both limit the run; give one of them")
 
@@ -76,6 +80,9 @@ class CheckpointOptions(Options):
     every_seconds: float | None = option(
         None, "time between checkpoints; 60, or more if they are slow to write", at_least=0
     )
+    lost_data: Literal["stop", "continue"] | None = option(
+        None, 'if an agent\'s data is gone: "stop", by default, or "continue" without that agent'
+    )
 
 
 @dataclasses.dataclass(frozen=True)
@@ -88,6 +95,12 @@ class Spec:
     # The sections whose kind is in the user's own file.
     from_files: Mapping[str, Table] = dataclasses.field(default_factory=dict)
     checkpoint: CheckpointOptions = CheckpointOptions()
+
+    @property
+    def present(self) -> list[int]:
+        """The agents that take part. A run numbers them from 0 again."""
+        absent = self.settings.without or ()
+        return [agent for agent in range(self.network.agents) if agent not in absent]
 
     @classmethod
     def from_table(

@@ -1,6 +1,8 @@
 """The files in a folder. docs/run-folder.md and docs/sweeps.md describe them."""
 
 import re
+import time
+from itertools import count
 from pathlib import Path
 from typing import NamedTuple
 
@@ -44,6 +46,12 @@ def is_sweep(folder: Path) -> bool:
     """Users may keep files of any name in a folder, so one manifest alone does not tell."""
     is_run = (folder / RUN_MANIFEST).is_file() and not (folder / CELLS).is_file()
     return (folder / SWEEP_MANIFEST).is_file() and not is_run
+
+
+def new_folder(name: str) -> Path:
+    stem = f"runs/{name}-{time.strftime('%Y%m%d-%H%M%S')}"
+    paths = (Path(f"{stem}-{copy}" if copy > 1 else stem) for copy in count(1))
+    return next(path for path in paths if not path.exists())
 
 
 def checkpoint_at(folder: Path, step: int) -> Path:

@@ -44,7 +44,7 @@ class RunFolder(Folder):
 
     def mark_running(self, **facts: Any) -> None:
         """The manifest forgets how the run last ended."""
-        kept = ("first_format", "files", "python_objects")
+        kept = ("first_format", "files", "python_objects", "first_file", "recoveries")
         self.manifest = {key: self.manifest[key] for key in kept if key in self.manifest}
         self.write_manifest(status="running", **facts)
 
@@ -93,6 +93,7 @@ class RunFolder(Folder):
     def set_aside_broken_checkpoints(self) -> None:
         for path in self.damaged:
             path.replace(path.with_suffix(DAMAGED))
+        self.damaged = []
         for path in RUN_CHECKPOINTS.files(self.path, leftovers=True):
             if path.suffix == PARTIAL:
                 path.unlink()

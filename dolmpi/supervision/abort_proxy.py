@@ -10,8 +10,11 @@ import subprocess
 import sys
 from contextlib import suppress
 
+from dolmpi.supervision.environment import LEAVER
+
 _INIT_SECONDS, _ABORT_SECONDS = 5, 2
 _CHILD = "from mpi4py import MPI; print(flush=True); MPI.COMM_WORLD.Abort(int(input()))"
+_LEAVING = f"from mpi4py import MPI; MPI.Publish_name({LEAVER!r}, str(MPI.COMM_WORLD.rank))"
 
 
 class AbortProxy:
@@ -32,3 +35,12 @@ class AbortProxy:
             self._child.communicate(b"%d\n" % code, _ABORT_SECONDS * self._is_initialized)
         self._child.kill()
         self._child.wait()  # MPICH misses a connection that closes after its rank has exited
+
+
+def leave_word_by_proxy() -> None:
+    """For a rank whose script has ended. Returns once all the others' have, or the job is ended."""
+    nowhere = subprocess.DEVNULL
+    with suppress(OSError):
+        subprocess.run(
+            [sys.executable, "-P", "-c", _LEAVING], stdout=nowhere, stderr=nowhere, close_fds=False
+        )

@@ -7,8 +7,8 @@ import json
 import os
 import shlex
 import signal
-import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
 from dolmpi.errors import InputError
@@ -18,35 +18,36 @@ from dolmpi.store.manifest import status_of
 from dolmpi.store.names import PROGRESS, saved_step
 from dolmpi.store.schema import read_json
 from dolmpi.supervision import slurm
+from dolmpi.supervision.environment import Ranks
 from dolmpi.supervision.failure import BAD_INPUT, CRASHED, EXIT_CODES, INTERRUPTED
-from dolmpi.supervision.launcher import find_launcher, is_one_machine, launch_environment
+from dolmpi.supervision.launcher import (
+    FAULT_TOLERANT,
+    find_launcher,
+    is_one_machine,
+    launch_environment,
+)
 from dolmpi.supervision.library import find_library
+from dolmpi.supervision.supervisor import Supervisor
 
-MOST_IDLE_STARTS = 3  # in a row, that save no further step
+MOST_IDLE_STARTS = RESTARTS = 3  # in a row, that save no further step: of the job, and of its ranks
 
 
 def run_in_job(source: Path, changes: list[str], out: Path, launcher: str) -> int:
     """`source` is a spec, or `out` itself to continue the run there."""
-    signals: list[int] = []
-    ranks: subprocess.Popen[bytes] | None = None
-
-    def stop(number: int, frame: object) -> None:
-        signals.append(number)
-        if ranks:
-            ranks.send_signal(signal.SIGUSR1)  # launchers pass this on, but kill ranks on TERM
-
-    signal.signal(signal.SIGUSR1, stop)
-    signal.signal(signal.SIGTERM, stop)
     start = int(os.environ.get("SLURM_RESTART_COUNT", 0))
-    words = _dolmpi_words(source, changes, out, start)
-    command = _launch_command(launcher, [sys.executable, "-P", "-m", "dolmpi", *words])
-    log.warning("start %d of job %s: %s", start + 1, _job(), shlex.join(command))
-    before, code = saved_step(out), INTERRUPTED
-    if not signals:
-        # Under srun, Open MPI needs TCP on a node whose name is not its host's.
-        environment = launch_environment(launcher == "mpirun" and is_one_machine())
-        ranks = subprocess.Popen(command, stdin=subprocess.DEVNULL, env=environment)
-        code = ranks.wait()
+    words, ranks = _dolmpi_words(source, changes, out, start), _ranks(launcher)
+    command = ranks.command(ranks.size, [sys.executable, "-P", "-m", "dolmpi", *words])
+    before = saved_step(out)
+    with Supervisor(ranks, RESTARTS) as supervisor:
+        log.warning("start %d of job %s: %s", start + 1, _job(), shlex.join(command))
+        code = supervisor.run(words)
+        return _conclude(code, out, start, before, supervisor)
+
+
+def _conclude(code: int, out: Path, start: int, before: int, supervisor: Supervisor) -> int:
+    """Requeue the job if it is to go on. `before` is the step that was saved when it started."""
+    if supervisor.trouble:
+        log.warning("%s, and the run does not go on in this allocation", supervisor.trouble)
     status = status_of(out)
     if code == BAD_INPUT:
         return code
@@ -58,7 +59,7 @@ def run_in_job(source: Path, changes: list[str], out: Path, launcher: str) -> in
         return code
     idle = _idle_starts(out, start, advanced)
     try:
-        if slurm.retrying(lambda: _requeue_if_cut_short(out, idle, signals)):
+        if slurm.retrying(lambda: _requeue_if_cut_short(out, idle, supervisor)):
             return INTERRUPTED
     except InputError as error:
         log.error("%s\nThe job is not requeued; to go on: %s", error, _submit_command(out))
@@ -78,23 +79,34 @@ def choose_launcher(asked: str, tasks: int) -> str:
     return "mpirun"
 
 
-def _launch_command(launcher: str, program: list[str]) -> list[str]:
+def _ranks(launcher: str) -> Ranks:
     groups = [f"_HET_GROUP_{n}" for n in range(int(os.environ.get("SLURM_HET_SIZE", 0)))]
     tasks = sum(map(_tasks, groups or [""]))
     launcher = choose_launcher(launcher, tasks)
+    # Under srun, Open MPI needs TCP on a node whose name is not its host's.
+    is_local = launcher == "mpirun" and is_one_machine()
+    environment = (FAULT_TOLERANT if launcher == "mpirun" else {}) | launch_environment(is_local)
+    return Ranks(tasks, partial(_launch_command, launcher, groups, tasks), environment, is_local)
+
+
+def _launch_command(
+    launcher: str, groups: list[str], tasks: int, ranks: int, program: list[str]
+) -> list[str]:
+    """There are fewer `ranks` than `tasks` once agents are gone."""
     if launcher == "mpirun" and groups:
         raise InputError(
             "only srun starts ranks in every part of a heterogeneous job, and it needs the "
             "plugin for your MPI library; see 'dolmpi doctor'"
         )
     if launcher in ("auto", "srun", "mpirun"):
-        return program if tasks == 1 else [find_launcher(), "-n", str(tasks), *program]
+        return program if ranks == 1 else [find_launcher(), "-n", str(ranks), *program]
     first, *flags = shlex.split(launcher)
     if Path(first).name != "srun":
         return [first, *flags, *program]
     flags.insert(0, "--kill-on-bad-exit=1")  # or the others wait for a killed rank
     if not groups or any(flag.startswith("--het-group") for flag in flags):
-        return [first, *_shape(""), *flags, *program]
+        fewer = [f"--ntasks={ranks}"] * (ranks < tasks)
+        return [first, *_shape(""), *flags, *fewer, *program]
     parts = [word for group in groups for word in (*_shape(group), *flags, *program, ":")]
     return [first, *parts[:-1]]
 
@@ -135,21 +147,21 @@ def _idle_starts(out: Path, start: int, advanced: bool) -> int:
         return start + 1
 
 
-def _requeue_if_cut_short(out: Path, idle: int, signals: list[int]) -> bool:
+def _requeue_if_cut_short(out: Path, idle: int, supervisor: Supervisor) -> bool:
     """Safe to try again: a job that has been requeued or cancelled meanwhile is left alone."""
-    if not _was_cut_short(signals):
+    if not _was_cut_short(supervisor.signals, bool(supervisor.trouble)):
         return False
     if idle >= MOST_IDLE_STARTS:
-        message = "%d starts in a row saved no further step, so the job ends; give it more --time"
-        log.error(message, idle)
+        message = "%d starts in a row saved no further step, so the job ends; give it more %s"
+        log.error(message, idle, "--mem" if supervisor.trouble else "--time")
     else:
         log.warning("requeueing; if that fails, go on with: %s", _submit_command(out))
         slurm.ask("scontrol", "requeue", _job())
     return True
 
 
-def _was_cut_short(signals: list[int]) -> bool:
-    """By the time limit or by preemption. A job that its owner cancelled must stay cancelled."""
+def _was_cut_short(signals: list[int], has_lost_ranks: bool) -> bool:
+    """By the time limit, preemption or deaths. A job that its owner cancelled must stay so."""
     fields = "--Format=State:30,PreemptTime:30,Reason:30"
     try:
         answer = slurm.ask("squeue", "--noheader", "--states=all", f"--jobs={_job()}", fields)
@@ -160,7 +172,7 @@ def _was_cut_short(signals: list[int]) -> bool:
             return True
         raise
     state, preempted, reason = answer.split()[:3]
-    is_warned = signal.SIGUSR1 in signals and state in ("RUNNING", "SIGNALING")
+    is_warned = (signal.SIGUSR1 in signals or has_lost_ranks) and state in ("RUNNING", "SIGNALING")
     return is_warned or preempted[0].isdigit() or reason == "TimeLimit"
 
 

@@ -6,6 +6,7 @@ from typing import Any
 
 from mpi4py import MPI
 
+from dolmpi.comm import ulfm
 from dolmpi.comm.mpi import MpiWorld
 from dolmpi.comm.world import World
 from dolmpi.errors import InputError
@@ -29,18 +30,17 @@ def connect(comm: Any = None) -> Iterator[World]:
     if comm == MPI.COMM_WORLD:
         check_no_rank_has_exited()
     with ExitStack() as stack:
-        own = comm.Dup()
-        stack.callback(own.Free)
+        world = MpiWorld(ulfm.duplicate(comm), end_job)
+        stack.callback(world.close)
         if one_thread():
             from threadpoolctl import threadpool_limits
 
             stack.enter_context(threadpool_limits(1))
-        world = MpiWorld(own, end_job)
         with world.together():
             limit = world.broadcast(stuck_seconds())
             if world.rank == 0:
                 notify("joined")
             from dolmpi.supervision.watchdog import watching
 
-            stack.enter_context(watching(own, limit))
+            stack.enter_context(watching(world, limit))
         yield world

@@ -1,10 +1,13 @@
 """What launchers tell a process through its environment, and what dolmpi tells ranks."""
 
 import os
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
 TERMINAL_WIDTH = "DOLMPI_TERMINAL_WIDTH"  # set where the launcher writes to a terminal
+LEAVER = "dolmpi-rank-that-has-ended"  # the name under which the launcher keeps its number
 THREAD_VARIABLES = (
     "OMP_NUM_THREADS",
     "OPENBLAS_NUM_THREADS",
@@ -12,11 +15,25 @@ THREAD_VARIABLES = (
     "BLIS_NUM_THREADS",
     "VECLIB_MAXIMUM_THREADS",
 )
+HOST_FILES = (
+    *("PRTE_MCA_prte_default_hostfile", "OMPI_MCA_orte_default_hostfile"),
+    *("HYDRA_HOST_FILE", "I_MPI_HYDRA_HOST_FILE"),
+)
 
+_LAUNCHERS = ("prte", "orte", "mpirun", "mpiexec", "hydra_pmi", "slurmstepd")
 _RANK_PROCESS = "DOLMPI_RANK_PROCESS"
 _SIZES = ("OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "MV2_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS")
 _RANKS = ("OMPI_COMM_WORLD_RANK", "PMI_RANK", "PMIX_RANK", "PALS_RANKID", "SLURM_PROCID")
 _SET_BY_MPIRUN = ("OMPI_COMM_WORLD_SIZE", "MPI_LOCALNRANKS", "MV2_COMM_WORLD_SIZE", "PALS_RANKID")
+
+
+class Ranks(NamedTuple):
+    """How to start them."""
+
+    size: int
+    command: Callable[[int, list[str]], list[str]]  # for so many, from that of one
+    environment: dict[str, str]
+    one_machine: bool
 
 
 def launched_size() -> int | None:
@@ -34,6 +51,15 @@ def claim_rank() -> None:
 
 def launched_rank() -> int:
     return 0 if launched_size() is None else _first(_RANKS) or 0
+
+
+def is_launchers_child() -> bool:
+    """Unlike a process that a rank's script has started, which inherits the same variables."""
+    import psutil
+
+    with suppress(psutil.Error):
+        return psutil.Process(os.getppid()).name().startswith(_LAUNCHERS)
+    return False
 
 
 def launched_by_srun() -> bool:

@@ -12,10 +12,11 @@ from functools import cache
 from types import TracebackType
 from typing import NoReturn
 
+from dolmpi.comm.world import RanksLost
 from dolmpi.errors import InputError
 from dolmpi.memory import out_of_memory
-from dolmpi.supervision.environment import launched_rank, launched_size
-from dolmpi.supervision.notifications import notify
+from dolmpi.supervision.environment import is_launchers_child, launched_rank, launched_size
+from dolmpi.supervision.notifications import is_supervised, notify
 
 CRASHED, BAD_INPUT, DIVERGED, INTERRUPTED, STUCK, UNCONVERGED = range(1, 7)  # exit codes
 EXIT_CODES = {
@@ -34,6 +35,13 @@ class Stopped(BaseException):
 def end_job(error: BaseException) -> NoReturn:
     """Print the error and abort. Higher ranks wait first, so a common error is printed once."""
     rank = launched_rank()
+    if isinstance(error, RanksLost):
+        time.sleep(0.2 * min(rank, 10))
+        whose = " and ".join(f"rank {each}" for each in error.args) or "a rank"
+        report = f"dolmpi: {whose} died, and the others cannot go on here, so the job ends\n"
+        abort("" if is_supervised() else report, CRASHED, may_restart=True)
+    if type(error).__module__ == "mpi4py.MPI":  # let word of a death that caused it come first
+        time.sleep(1)
     if rank:
         _aborter()  # rank 0 cannot abort until all have started MPI
         # Rank 0 may be slower to meet bad input that all ranks share.
@@ -48,10 +56,11 @@ def end_job(error: BaseException) -> NoReturn:
     abort(f"{trace}dolmpi: rank {rank} failed, so the job ends\n", CRASHED)
 
 
-def abort(report: str, code: int) -> NoReturn:
+def abort(report: str, code: int, may_restart: bool = False) -> NoReturn:
+    """`may_restart` is for what is no fault of the user's code."""
     with suppress(OSError):
         print(report, end="", file=sys.stderr, flush=True)
-        notify("exit", code)
+        notify("lost" if may_restart else "exit", code)
         sys.stdout.flush()
     if abort_all := _aborter():
         time.sleep(0.05)  # MPICH's launcher drops output that it has not yet passed on
@@ -82,4 +91,20 @@ def guard_script() -> None:
 
     if launched_size() not in (None, 1):
         sys.excepthook = hook
+        atexit.register(_leave_word, os.getpid())
         atexit.register(signal.signal, signal.SIGUSR1, signal.SIG_IGN)
+
+
+def _leave_word(process: int) -> None:
+    """That this rank's script has ended, for ranks that would wait for it in their first run."""
+    if os.getpid() != process or is_supervised():
+        return
+    if mpi := sys.modules.get("mpi4py.MPI"):
+        if mpi.Is_initialized():
+            from dolmpi.supervision.early_exit import leave_word
+
+            leave_word()
+    elif launched_size() and is_launchers_child():
+        from dolmpi.supervision.abort_proxy import leave_word_by_proxy
+
+        leave_word_by_proxy()

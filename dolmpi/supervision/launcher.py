@@ -10,8 +10,7 @@ from pathlib import Path
 from dolmpi.errors import InputError
 from dolmpi.log import log
 from dolmpi.memory import require_memory
-from dolmpi.store.manifest import status_of
-from dolmpi.supervision.environment import TERMINAL_WIDTH, one_thread
+from dolmpi.supervision.environment import HOST_FILES, TERMINAL_WIDTH, Ranks, one_thread
 
 _DEFAULTS = {
     # More ranks than cores, and running as root: Open MPI 5 and 4 need telling.
@@ -36,11 +35,14 @@ _SHARED_MEMORY_ONLY = {
         ("FI_TCP_IFACE", "FI_SOCKETS_IFACE"), "lo" if sys.platform == "linux" else "lo0"
     ),
 }
-_HOST_LISTS = {
-    *("SLURM_JOB_ID", "PBS_JOBID", "LSB_JOBID", "PE_HOSTFILE", "FLUX_URI"),
-    *("PRTE_MCA_prte_default_hostfile", "OMPI_MCA_orte_default_hostfile"),
-    *("HYDRA_HOST_FILE", "I_MPI_HYDRA_HOST_FILE"),
+# What `mpirun --with-ft ulfm` sets in Open MPI 5. Other libraries pass over these.
+FAULT_TOLERANT = {
+    "OMPI_MCA_mpi_ft_enable": "1",
+    "PRTE_MCA_state_base_recoverable": "1",
+    "PRTE_MCA_state_base_notify_errors": "1",
+    "OMPI_MCA_topo": "basic",  # the other one warns of failures, and only reorders ranks
 }
+_HOST_LISTS = {"SLURM_JOB_ID", "PBS_JOBID", "LSB_JOBID", "PE_HOSTFILE", "FLUX_URI", *HOST_FILES}
 _RANK_BYTES = 60_000_000  # at least, of pages that ranks do not share
 
 
@@ -72,33 +74,34 @@ def launch_environment(one_machine: bool = False) -> dict[str, str]:
     return environment
 
 
-def launch(ranks: int, words: list[str], most_restarts: int | None, as_json: bool) -> int:
-    """Run the command `words` on that many ranks, and give its exit code.
+def launch(
+    ranks: int,
+    words: list[str],
+    most_restarts: int | None,
+    as_json: bool = False,
+    module: str = "dolmpi",
+    signals: list[int] | None = None,
+) -> int:
+    """Run the module with those words on that many ranks, and give its exit code.
 
-    `most_restarts` is None for a command that saves nothing to go on from.
+    `most_restarts` is None for a command that saves nothing to go on from. Any module but dolmpi
+    is restarted with the same words. Stop signals that come are appended to `signals`.
     """
     from dolmpi.supervision.supervisor import Supervisor
 
-    saves, one_machine = most_restarts is not None, is_one_machine()
+    launcher, one_machine = find_launcher(), is_one_machine()
     if one_machine:
         require_memory(_RANK_BYTES, "Python and its libraries", ranks=ranks)
-    supervisor, restarts = Supervisor(find_launcher(), ranks, saves), 0
-    while True:
-        arguments = ["-P", "-m", "dolmpi", *words]
-        code = supervisor.run(arguments, launch_environment(one_machine), one_machine)
-        if not supervisor.was_killed:
-            return code
-        has_begun = saves and supervisor.folder and status_of(Path(supervisor.folder)) != "starting"
-        if has_begun:
-            words = ["resume", *["--json"] * as_json, "--", str(supervisor.folder)]
-        if restarts == (most_restarts or 0) or supervisor.is_stopping:
-            break
-        restarts += 1
-        log.warning("a rank was killed; restart %d of %d", restarts, most_restarts)
-    message = "a rank was killed, perhaps for want of memory, so the job ends"
-    if has_begun:
-        message += f"; to go on: {resume_command(str(supervisor.folder), ranks)}"
-    log.error(message)
+    may_survive = most_restarts and words[:1] != ["sweep"]
+    environment = (FAULT_TOLERANT if may_survive else {}) | launch_environment(one_machine)
+    plan = Ranks(ranks, lambda n, rank: [launcher, "-n", str(n), *rank], environment, one_machine)
+    with Supervisor(plan, most_restarts, signals) as supervisor:
+        code = supervisor.run(words, as_json, module)
+    if trouble := supervisor.trouble:
+        guess = ", perhaps for want of memory" * trouble.endswith("killed")
+        folder = supervisor.folder if module == "dolmpi" else None
+        advice = f"; to go on: {resume_command(folder, ranks)}" if folder else ""
+        log.error("%s%s, so the job ends%s", trouble, guess, advice)
     return code
 
 

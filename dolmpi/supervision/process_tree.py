@@ -45,8 +45,24 @@ class ProcessTree:
                 else:
                     self._stopped.add(daemon)
 
+    def are_all_ranks_stopped(self) -> bool:
+        """Then none is left to notice it."""
+        statuses = set()
+        for rank in self.ranks:
+            with suppress(psutil.Error):
+                statuses.add(rank.status())
+        return statuses - {psutil.STATUS_ZOMBIE} == {psutil.STATUS_STOPPED}
+
+    def kill_ranks(self) -> None:
+        """The launcher then ends at once, and clears up after itself."""
+        _kill(self.ranks)
+
     def kill(self) -> None:
         """What a killed launcher has left."""
-        for process in self._daemons | self.ranks:
-            with suppress(psutil.Error):
-                process.kill()
+        _kill(self._daemons | self.ranks)
+
+
+def _kill(processes: set[psutil.Process]) -> None:
+    for process in processes:
+        with suppress(psutil.Error):
+            process.kill()

@@ -16,12 +16,13 @@ from dolmpi.supervision.notifications import MARK
 _POLL_SECONDS = 0.1
 _RULE = re.compile(rb"(-{74}|={83})\r?\n")  # Open MPI and MPICH put banners between these
 _LAUNCHER = re.compile(
-    rb"prterun|mpirun|mpiexec|MPI_ABORT|Primary job|BAD TERMINATION"
+    rb"prterun|mpirun|mpiexec|MPI_ABORT|Primary job|BAD TERMINATION|PRTE has lost"
     rb"|unlink\(2\) /dev/shm/dolmpi-"  # Open MPI 4 misses the files that the supervisor removed
 )
 _NOISE = re.compile(
     rb"Abort\(\d+\) on node|YOUR APPLICATION TERMINATED|This typically refers to a problem"
     rb"|Please see the FAQ page|\S+: Forwarding signal \d+ to job"
+    rb"|Killed\n|Terminated\n|NBC_Progress: |\d+ more process(es)? ha\w+ sent help"
     rb"|\[\S+\] (\d+ more process(es)? ha\w+ sent help|Set MCA parameter|PMIX ERROR|PRTE ERROR)"
 )
 
@@ -68,13 +69,21 @@ class Relay:
             self._bar = text
             print(f"\r{text}\x1b[K", end="", file=sys.stderr, flush=True)
 
+    @property
+    def withheld(self) -> bytes:
+        """The launcher's own messages."""
+        return b"".join(each.withheld for each in self._filters)
+
     def show_withheld(self) -> None:
-        """The launcher's own messages, for a failure that nothing else explains."""
-        self._write(sys.stderr, b"".join(each.withheld for each in self._filters))
+        """For a failure that nothing else explains."""
+        self._write(sys.stderr, self.withheld)
 
     def _write(self, stream: TextIO, data: bytes) -> None:
         self.show_bar("")
-        stream.buffer.write(data)
+        if hasattr(stream, "buffer"):
+            stream.buffer.write(data)
+        else:  # as in a notebook
+            stream.write(data.decode(errors="replace"))
         stream.flush()
 
 
@@ -86,6 +95,7 @@ class _Filter:
     ) -> None:
         self._write, self._on_notification = write, on_notification
         self._partial = self._banner = self.withheld = b""
+        self._is_after_noise = False  # which blank lines may follow
 
     def feed(self, data: bytes) -> None:
         *lines, self._partial = (self._partial + data).split(b"\n")
@@ -111,9 +121,11 @@ class _Filter:
             self._banner += line
             if closes or len(self._banner) > 4000:
                 self._release()
-        elif _NOISE.match(line):
+        elif _NOISE.match(line) or (self._is_after_noise and not line.strip()):
             self.withheld += line
+            self._is_after_noise = True
         elif line:
+            self._is_after_noise = False
             self._write(line)
 
     def _release(self) -> None:

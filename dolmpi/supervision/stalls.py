@@ -35,6 +35,11 @@ def stuck_seconds() -> float:
     return seconds or math.inf
 
 
+def frozen_seconds(limit: float) -> float:
+    """How long a rank may be silent where it can be replaced, so that a mistake costs little."""
+    return max(limit / SLOW_FACTOR, min(limit, 3))
+
+
 @contextmanager
 def stepping(clock: Any, waited: Any) -> Iterator[None]:
     """Inside, this thread takes steps that `clock[0]` counts, and `waited[1]` says whether it is

@@ -1,140 +1,187 @@
-"""The parent of a job started with `-n`: it relays output, and turns signals into clean stops."""
+"""The parent of a job's ranks: it relays output, turns signals into clean stops, and starts the
+ranks again when they cannot go on by themselves."""
 
-import math
 import os
 import signal
 import subprocess
 import sys
+import threading
 import time
+from contextlib import ExitStack, suppress
+from pathlib import Path
 from typing import Any
 
 from dolmpi.log import log
-from dolmpi.supervision.failure import BAD_INPUT, CRASHED, EXIT_CODES, STUCK
-from dolmpi.supervision.notifications import SUPERVISED
+from dolmpi.store.manifest import status_of
+from dolmpi.supervision.environment import Ranks
+from dolmpi.supervision.failure import CRASHED, STUCK
+from dolmpi.supervision.notifications import SUPERVISED, reporting
+from dolmpi.supervision.outcome import Launch
 from dolmpi.supervision.reaper import END_SIGNAL, GRACE_SECONDS, Reaper
 from dolmpi.supervision.relay import Relay
 from dolmpi.supervision.segments import Segments
-from dolmpi.supervision.stalls import SLOW_FACTOR, STUCK_SECONDS, stuck_seconds
+from dolmpi.supervision.stalls import STUCK_SECONDS, frozen_seconds, stuck_seconds
 
-_KILLED = (9, 128 + 9, -9)  # as MPICH and Open MPI report a rank, and Python the launcher
 _ABORTED = 128 + signal.SIGINT
 _INSPECTION_SECONDS = 1.0
 
 
 class Supervisor:
-    def __init__(self, launcher: str, ranks: int, saves: bool) -> None:
-        """`saves` is whether the ranks listen for stop signals from the time that they join."""
-        self._launcher, self._ranks, self._saves = launcher, ranks, saves
-        self._limit = stuck_seconds()
-        self._signals: list[int] = []
-        self.folder: str | None = None
-        self.was_killed = False
+    """Inside its `with` block it notes stop signals, and passes them on to the ranks."""
+
+    def __init__(
+        self, ranks: Ranks, most_restarts: int | None, signals: list[int] | None = None
+    ) -> None:
+        """`most_restarts` counts those in a row that save no further step. It is None for a command
+        that saves nothing, and whose ranks do not listen for signals from the time they join."""
+        self._ranks, self._most_restarts = ranks, most_restarts or 0
+        self._saves, self._limit = most_restarts is not None, stuck_seconds()
+        self.signals = [] if signals is None else signals
+        self._folder: str | None = None
+        self._saved_step = self._restarts = 0
+        self.trouble = ""  # that ended the job, where another start might have gone on
+
+    def __enter__(self) -> "Supervisor":
+        self._cleanup = ExitStack()
         numbers = [signal.SIGINT, signal.SIGTERM, signal.SIGUSR1]
         if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:
             numbers.append(signal.SIGHUP)
-        for number in numbers:
-            signal.signal(number, lambda number, _: self._signals.append(number))
+        for number in numbers if threading.current_thread() is threading.main_thread() else ():
+            before = signal.signal(number, lambda number, _: self.signals.append(number))
+            self._cleanup.callback(signal.signal, number, before or signal.SIG_DFL)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._cleanup.close()
 
     @property
-    def is_stopping(self) -> bool:
-        return bool(self._signals)
+    def folder(self) -> str | None:
+        """Of the run, once there is something in it to go on from."""
+        has_begun = self._saves and self._folder and status_of(Path(self._folder)) != "starting"
+        return self._folder if has_begun else None
 
-    def run(self, arguments: list[str], environment: dict[str, str], one_machine: bool) -> int:
-        """Run Python with the arguments on every rank, to the end. Gives the exit code."""
+    def run(self, words: list[str], as_json: bool = False, module: str = "dolmpi") -> int:
+        """Run the module with those words on every rank, to the end. Gives the exit code."""
+        while True:
+            launch = self._launch(["-P", "-m", module, *words], has_input=module == "dolmpi")
+            assert launch.code is not None
+            if not launch.may_restart:
+                return launch.code
+            if "fewer" in launch.notified:
+                self._ranks = self._ranks._replace(size=launch.notified["fewer"])
+            if launch.notified.keys() & {"short", "fewer"}:
+                log.warning("%s, so the ranks are started again", launch.trouble)
+            elif self._restarts < self._most_restarts and not self.signals:
+                self._restarts += 1
+                count = self._restarts, self._most_restarts
+                log.warning("%s; restart %d of %d", launch.trouble, *count)
+            else:
+                self.trouble = launch.trouble
+                return launch.code
+            if self.folder and module == "dolmpi":
+                words = ["resume", *["--json"] * as_json, "--", self.folder]
+            if not self._ranks.one_machine:
+                from dolmpi.supervision.hosts import without_lost_hosts
+
+                self._ranks = without_lost_hosts(self._ranks, self._cleanup)
+
+    def _launch(self, arguments: list[str], has_input: bool) -> Launch:
+        ranks, program = self._ranks, [sys.executable, *arguments]
+        self._current = launch = Launch(self._limit)
+        is_reported = self._saves and ranks.size > 1
         with Reaper() as reaper:
-            self._segments = Segments(reaper, self._ranks)
-            folders = self._segments.make_folder() if one_machine else {}
-            return self._run(arguments, folders | environment, reaper)
+            self._segments = Segments(reaper, ranks.size)
+            folders = self._segments.make_folder() if ranks.one_machine else {}
+            process = subprocess.Popen(
+                ranks.command(ranks.size, reporting(program) if is_reported else program),
+                env=folders | ranks.environment | {SUPERVISED: "1"},
+                stdin=None if has_input and not os.isatty(0) else subprocess.DEVNULL,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.PIPE,
+                start_new_session=True,  # on Ctrl-C a launcher kills its ranks before they save
+                preexec_fn=lambda: signal.signal(END_SIGNAL, signal.SIG_DFL),  # nohup ignores it
+            )
+            reaper.will_end(process.pid)
+            from dolmpi.supervision.process_tree import ProcessTree  # loads while the ranks start
 
-    def _run(self, arguments: list[str], environment: dict[str, str], reaper: Reaper) -> int:
-        self._notified: dict[str, Any] = {}
-        # Ranks cannot watch each other as they start and as they end.
-        self._deadline = time.monotonic() + SLOW_FACTOR * max(self._limit, 6)
-        process = subprocess.Popen(
-            [self._launcher, "-n", str(self._ranks), sys.executable, *arguments],
-            env=environment | {SUPERVISED: "1"},
-            stdin=subprocess.DEVNULL if os.isatty(0) else None,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.PIPE,
-            start_new_session=True,  # on Ctrl-C a launcher would kill its ranks before they save
-            preexec_fn=lambda: signal.signal(END_SIGNAL, signal.SIG_DFL),  # nohup has it ignored
-        )
-        reaper.will_end(process.pid)
-        from dolmpi.supervision.process_tree import ProcessTree  # loads while the ranks start
+            self._tree = ProcessTree(process.pid, arguments)
+            with process, Relay(process, self._on_notification) as self._relay:
+                try:
+                    self._monitor(process, launch)
+                finally:
+                    self._end(process)
+                    reaper.will_end(None)
+        if launch.trouble and not launch.may_restart:
+            log.error("%s, so the job ends", launch.trouble)
+        launch.conclude(process.returncode, self._relay.withheld, is_reported)
+        if launch.code is None:
+            launch.code = _ABORTED if self.signals else CRASHED
+            if not self.signals:
+                self._relay.show_withheld()
+                self.trouble = "the ranks could not be started again" * bool(self._restarts)
+        return launch
 
-        self._tree = ProcessTree(process.pid, arguments)
-        with process, Relay(process, self._on_notification) as self._relay:
-            try:
-                forced = self._monitor(process)
-            finally:
-                _end(process)
-                reaper.will_end(None)
-                self._tree.kill()
-        code = self._notified.get("exit", forced)
-        self.was_killed = code is None and process.returncode in _KILLED
-        if code is not None:
-            return code
-        if process.returncode in (BAD_INPUT, *EXIT_CODES.values()):
-            return process.returncode
-        if self.is_stopping:
-            return _ABORTED
-        if not self.was_killed:
-            self._relay.show_withheld()
-        return CRASHED
-
-    def _monitor(self, process: subprocess.Popen[bytes]) -> int | None:
-        """Until the launcher ends, or has to be ended with the exit code that this gives."""
+    def _monitor(self, process: subprocess.Popen[bytes], launch: Launch) -> None:
+        """Until the launcher ends, or has to be ended."""
         is_announced = is_forwarded = False
-        inspected = time.monotonic()
-        while process.poll() is None:
+        inspected, stopped_seconds = time.monotonic(), 0.0
+        while process.poll() is None and not launch.is_over:
             self._relay.pump()
-            is_listening = ("joined" if self._saves else "listening") in self._notified
-            if self._signals.count(signal.SIGINT) > 1:
-                return _ABORTED
-            if self.is_stopping and not is_listening and not self._saves:
-                return _ABORTED
-            if signal.SIGINT in self._signals and not is_announced:
+            is_listening = ("joined" if self._saves else "listening") in launch.notified
+            has_nothing_to_save = self.signals and not is_listening and not self._saves
+            if self.signals.count(signal.SIGINT) > 1 or has_nothing_to_save:
+                launch.code = launch.notified.get("exit", _ABORTED)
+                return
+            if signal.SIGINT in self.signals and not is_announced:
                 self._relay.show_bar("")
                 log.warning("stopping; Ctrl-C again ends it at once")
                 is_announced = True
-            if self.is_stopping and is_listening and not is_forwarded:
+            if self.signals and is_listening and not is_forwarded:
                 process.send_signal(signal.SIGUSR1)
                 is_forwarded = True
             if time.monotonic() > inspected + _INSPECTION_SECONDS:
-                if "joined" not in self._notified:
+                if "joined" not in launch.notified:
                     self._find_processes()
                 self._tree.continue_stopped_daemons()
+                is_frozen = self._ranks.one_machine and self._tree.are_all_ranks_stopped()
+                stopped_seconds = (stopped_seconds + _INSPECTION_SECONDS) * is_frozen
+                if stopped_seconds > frozen_seconds(self._limit) and self._most_restarts:
+                    launch.lose("the ranks were frozen", STUCK)
                 inspected = time.monotonic()
-            if time.monotonic() > self._deadline:
-                stage = "end" if "exit" in self._notified else "start"
-                self._relay.show_bar("")
-                log.error("the ranks did not all %s in time; see %s", stage, STUCK_SECONDS)
-                return STUCK
-        return None
+        if launch.is_late:
+            stage = "end" if "exit" in launch.notified else "start"
+            self._relay.show_bar("")
+            log.error("the ranks did not all %s in time; see %s", stage, STUCK_SECONDS)
+            launch.code = launch.notified.get("exit", STUCK)
+
+    def _end(self, process: subprocess.Popen[bytes]) -> None:
+        if process.poll() is None:
+            self._find_processes()
+            if self._ranks.one_machine:
+                self._tree.kill_ranks()
+                with suppress(subprocess.TimeoutExpired):
+                    process.wait(0.3)
+        process.send_signal(END_SIGNAL)
+        try:
+            process.wait(GRACE_SECONDS)
+        except subprocess.TimeoutExpired:
+            process.kill()
+            process.wait()
+        self._tree.kill()
 
     def _on_notification(self, subject: str, value: Any) -> None:
-        is_first = subject not in self._notified
-        self._notified.setdefault(subject, value)
+        is_first = subject not in self._current.notified
+        self._current.hear(subject, value)
         if subject == "bar":
             self._relay.show_bar(value)
         elif subject == "folder":
-            self.folder = value
+            self._folder = value
+        elif subject == "saved" and value > self._saved_step:
+            self._saved_step, self._restarts = value, 0
         elif subject == "joined" and is_first:
-            self._deadline = math.inf
             self._find_processes()
-        elif subject == "exit":
-            self._deadline = time.monotonic() + max(self._limit, 10)
 
     def _find_processes(self) -> None:
         self._tree.refresh()
         ranks = [rank.pid for rank in self._tree.ranks]
-        self._segments.update(ranks, has_joined="joined" in self._notified)
-
-
-def _end(process: subprocess.Popen[bytes]) -> None:
-    process.send_signal(END_SIGNAL)
-    try:
-        process.wait(GRACE_SECONDS)
-    except subprocess.TimeoutExpired:
-        process.kill()
-        process.wait()
+        self._segments.update(ranks, has_joined="joined" in self._current.notified)

@@ -1,7 +1,9 @@
-"""Ending a job in which a rank is stuck. Two threads a rank do it, so a step costs no more.
+"""Finding a rank that is stuck or dead. Two threads a rank do it, so a step costs no more.
 
 One sends heartbeats to the next rank from compiled code, as a slow call may hold the GIL. The
-other receives the previous rank's, and checks its own rank for a stall.
+other receives the previous rank's, and checks its own rank for a stall. A rank whose heartbeats
+stop is frozen, and is replaced where that can be done. One that is stuck in the user's code would
+be so again, and ends the job.
 """
 
 import os
@@ -9,16 +11,23 @@ import select
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from typing import NoReturn
 
 import numpy as np
 from mpi4py import MPI
 from numba import types
 
+from dolmpi.comm import ulfm
+from dolmpi.comm.mpi import MpiWorld
 from dolmpi.comm.native import address, handle
+from dolmpi.comm.world import RanksLost
 from dolmpi.engine.jit import OBSTACLE, call_c, compiled
-from dolmpi.supervision.failure import CRASHED, STUCK, abort
-from dolmpi.supervision.stalls import STUCK_SECONDS, StallDetector
+from dolmpi.log import log
+from dolmpi.supervision.environment import launched_rank
+from dolmpi.supervision.failure import CRASHED, STUCK, abort, end_job
+from dolmpi.supervision.notifications import is_orphan, is_supervised
+from dolmpi.supervision.stalls import SLOW_FACTOR, STUCK_SECONDS, StallDetector, frozen_seconds
 
 _BEAT_SECONDS = 0.25
 _LEAST_CPU = 0.02  # the share of a core that counts as computing
@@ -27,21 +36,35 @@ _CPU, _CHECKS = range(2)  # in a beat: the process's microseconds, and its watch
 
 
 @contextmanager
-def watching(comm: MPI.Intracomm, limit: float) -> Iterator[None]:
-    """Collective. Inside, a rank that is stuck for `limit` seconds ends the job."""
-    watchdog = _Watchdog(comm.Dup(), limit)
+def watching(world: MpiWorld, limit: float) -> Iterator[None]:
+    """Collective. Inside, a rank may be stuck for `limit` seconds."""
+    watchdogs = [_Watchdog(world, limit)]
+
+    def replace() -> None:
+        watchdogs.append(_Watchdog(world, limit))
+        watchdogs.pop(0).abandon()
+
+    world.after_shrink = replace
     try:
         yield
     finally:
-        watchdog.stop()
+        world.after_shrink = None
+        watchdogs[0].stop()
 
 
 class _Watchdog:
-    def __init__(self, comm: MPI.Intracomm, limit: float) -> None:
-        self._comm, self._limit, self._stalls = comm, limit, StallDetector(limit)
-        self._previous, self._next = (comm.rank - 1) % comm.size, (comm.rank + 1) % comm.size
+    def __init__(self, world: MpiWorld, limit: float) -> None:
+        self._watched = world.comm if world.can_recover else None  # for deaths
+        self._previous, self._next = (world.rank - 1) % world.size, (world.rank + 1) % world.size
+        identity = launched_rank(), os.getpid()
+        self._previous_rank, self._previous_process = world.allgather(identity)[self._previous]
+        self._comm, self._limit, self._stalls = world.comm.Dup(), limit, StallDetector(limit)
+        self._may_be_silent = limit
+        if world.can_recover or is_supervised():
+            self._may_be_silent = frozen_seconds(limit)
         self._own, self._received = np.zeros(2, np.int64), np.zeros(2, np.int64)
-        self._launcher, self._pipe = os.getppid(), os.pipe()
+        self._silent = self._idle = self._locked = 0.0  # the previous rank's seconds so
+        self._parent, self._pipe = os.getppid(), os.pipe()
         self._has_beats = MPI.Query_thread() == MPI.THREAD_MULTIPLE
         self._is_over = threading.Event()
         self._threads = [threading.Thread(target=self._watch, daemon=True)]
@@ -51,18 +74,33 @@ class _Watchdog:
             thread.start()
 
     def stop(self) -> None:
-        self._comm.Barrier()  # still watched, as a rank may be stuck on its way here
-        self._is_over.set()
-        os.write(self._pipe[1], b".")
-        for thread in self._threads:
-            thread.join()
-        last, status = self._comm.Isend(self._own, self._next, _LAST), MPI.Status()
-        while status.tag != _LAST:
-            self._comm.Recv(self._received, self._previous, status=status)
-        last.Wait()
-        self._comm.Free()
-        for end in self._pipe:
-            os.close(end)
+        """Collective."""
+        try:
+            self._comm.Barrier()  # still watched, as a rank may be stuck on its way here
+            self._end_threads()
+            last, status = self._comm.Isend(self._own, self._next, _LAST), MPI.Status()
+            while status.tag != _LAST:
+                self._comm.Recv(self._received, self._previous, status=status)
+            last.Wait()
+            self._comm.Free()
+        except MPI.Exception:
+            if not self._watched:
+                raise
+            self.abandon()
+
+    def abandon(self) -> None:
+        """After a death."""
+        self._comm.Revoke()
+        self._end_threads()
+
+    def _end_threads(self) -> None:
+        if not self._is_over.is_set():
+            self._is_over.set()
+            os.write(self._pipe[1], b".")
+            for thread in self._threads:
+                thread.join()
+            for end in self._pipe:
+                os.close(end)
 
     def _heartbeat_thread(self) -> threading.Thread:
         if OBSTACLE:
@@ -76,36 +114,73 @@ class _Watchdog:
         return threading.Thread(target=_beat, args=args, daemon=True)
 
     def _beat_in_python(self) -> None:
-        while not self._is_over.wait(_BEAT_SECONDS):
-            self._comm.Send(self._own, self._next, _BEAT)
+        with suppress(MPI.Exception):  # the next rank has died
+            while not self._is_over.wait(_BEAT_SECONDS):
+                self._comm.Send(self._own, self._next, _BEAT)
 
     def _watch(self) -> None:
         """Time is counted in checks, so a job that is suspended as a whole comes to no harm."""
-        silence, cpu = 0.0, time.process_time()
+        cpu, broken_seconds = time.process_time(), 0.0
         while not self._is_over.wait(_BEAT_SECONDS):
             self._own[_CHECKS] += 1
-            if os.getppid() != self._launcher:
+            if is_orphan(self._parent):
                 os._exit(CRASHED)
             before, cpu = cpu, time.process_time()
             has_computed = cpu - before > _LEAST_CPU * _BEAT_SECONDS
             if symptom := self._stalls.check(_BEAT_SECONDS, has_computed):
-                self._end_job(self._comm.rank, symptom)
-            is_silent = self._has_beats and not self._previous_is_alive()
-            silence = silence + _BEAT_SECONDS if is_silent else 0
-            if silence >= self._limit:
-                self._end_job(self._previous, f"has shown no sign of life for {silence:g} s")
+                self._end_job(launched_rank(), symptom)
+            if self._watched and (broken_seconds or ulfm.is_broken(self._watched)):
+                self._watched.Revoke()  # ends the waits for ranks that are alive
+                broken_seconds += _BEAT_SECONDS
+                if broken_seconds >= self._limit:
+                    end_job(RanksLost(*ulfm.dead_ranks(self._watched)))
+            with suppress(MPI.Exception):  # it has died
+                if self._has_beats:
+                    self._check_previous()
 
-    def _previous_is_alive(self) -> bool:
-        before = self._received.copy()
+    def _check_previous(self) -> None:
+        before, has_beaten = self._received.copy(), False
         # A probe may only make the progress that lets the next one find the message.
         while any(self._comm.Iprobe(self._previous, _BEAT) for _ in range(3)):
             self._comm.Recv(self._received, self._previous, _BEAT)
+            has_beaten = True
         cpu, checks = self._received - before
-        return bool(checks or cpu > 1e6 * _LEAST_CPU * _BEAT_SECONDS)
+        is_idle = not checks and cpu <= 1e6 * _LEAST_CPU * _BEAT_SECONDS
+        self._silent = (self._silent + _BEAT_SECONDS) * (not has_beaten)
+        self._idle = (self._idle + _BEAT_SECONDS) * is_idle
+        self._locked = (self._locked + _BEAT_SECONDS) * (not checks)
+        is_locked = self._idle >= self._limit or self._locked >= SLOW_FACTOR * self._limit
+        # Beats that Python sends stop as well while a call holds its lock.
+        if self._silent >= self._may_be_silent and not OBSTACLE:
+            self._replace_previous()
+        elif is_locked and (has_beaten or OBSTACLE):
+            self._end_job(self._previous_rank, f"has held Python's lock for {self._locked:g} s")
 
-    def _end_job(self, rank: int, symptom: str) -> None:
+    def _replace_previous(self) -> None:
+        symptom = f"has shown no sign of life for {self._silent:g} s"
+        rank, process, self._previous_process = self._previous_rank, self._previous_process, 0
+        if not (self._watched and process and _kill_rank(rank, process)):
+            self._end_job(rank, symptom, may_restart=True)
+        log.warning(f"rank {rank} {symptom}, and has been killed")
+        self._silent = 0.0
+
+    def _end_job(self, rank: int, symptom: str, may_restart: bool = False) -> NoReturn:
         allowance = f"{STUCK_SECONDS} sets the time allowed, now {self._limit:g} s"
-        abort(f"dolmpi: rank {rank} is stuck: it {symptom}\nThe job ends; {allowance}.\n", STUCK)
+        report = f"dolmpi: rank {rank} is stuck: it {symptom}\nThe ranks end; {allowance}.\n"
+        abort(report, STUCK, may_restart)
+
+
+def _kill_rank(rank: int, process: int) -> bool:
+    """If it is on this machine: the process of that id must be that rank of this job."""
+    import psutil
+
+    with suppress(psutil.Error, KeyError):
+        found = psutil.Process(process)
+        job, number = (found.environ()[f"PMIX_{name}"] for name in ("NAMESPACE", "RANK"))
+        if (job, number) == (os.environ["PMIX_NAMESPACE"], str(rank)):
+            found.kill()
+            return True
+    return False
 
 
 @compiled(nogil=True)

@@ -75,6 +75,7 @@ class Torch(Problem):
     """
 
     kind = "torch"
+    by_agent = "loader", "rows", "validation"
 
     minimiser: Any
     maximiser: Any

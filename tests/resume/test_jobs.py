@@ -112,9 +112,11 @@ def test_a_signal_stops_all_ranks_at_one_step(way, number, start, tmp_path):
     assert_unbroken(tmp_path)
 
 
-def test_a_killed_rank_is_restarted(finish, tmp_path):
-    once = f"os.path.exists('once') or (open('once', 'w'), {KILL})"
-    code, out, errors = finish(*RUN, "-n", 2, "--json", ACT=once)
+@system
+def test_ranks_that_are_all_killed_are_restarted(finish, tmp_path):
+    once = f"os.path.exists('once') or (open('once', 'w'), os.kill(launcher, 9), {KILL})"
+    act = f"launcher = int(os.environ['DOLMPI_LAUNCHER']); {once}"
+    code, out, errors = finish(*RUN, "-n", 2, "--json", ACT=act)
     assert code == 0 and "restart 1 of 3" in errors and "resuming from step" in errors, errors
     assert json.loads(out)["steps"] == 300
     assert_unbroken(tmp_path)
@@ -127,10 +129,10 @@ def test_restarts_are_bounded(finish):
 
 
 @system
-@pytest.mark.parametrize("act", ["1 / 0", "os._exit(1)"])
+@pytest.mark.parametrize("act", ["1 / 0", "os._exit(1)", "ctypes.string_at(0)"])
 def test_an_error_in_the_users_code_is_not_retried(act, finish):
     code, _, errors = finish(*RUN, "-n", 2, ACT=act)
-    assert code == 1 and "restart" not in errors, errors
+    assert code == 1 and "restart" not in errors and "goes on" not in errors, errors
     assert errors.count("ZeroDivisionError") == (act == "1 / 0")
 
 
@@ -151,10 +153,13 @@ def test_divergence_has_its_exit_code(finish):
         pytest.param(1, "time.sleep(999)", marks=system),
         pytest.param(0, "ctypes.PyDLL(None).sleep(999)", marks=system),  # with the GIL
         pytest.param(1, "while True: pass", marks=system),
+        pytest.param(1, "sum(range(10**15))", marks=system),  # with the GIL
     ],
 )
 def test_a_stuck_rank_is_named(agent, act, finish):
-    code, _, errors = finish(*RUN, "-n", 2, ACT=act, AGENT=str(agent), DOLMPI_STUCK_SECONDS="1")
+    flags = ["--restarts", 0] * ("SIGSTOP" in act)  # or a frozen rank is replaced
+    stuck = {"ACT": act, "AGENT": str(agent), "DOLMPI_STUCK_SECONDS": "1"}
+    code, _, errors = finish(*RUN, "-n", 2, *flags, **stuck)
     assert code == 5 and errors.count("is stuck") == 1, errors
     assert f"rank {agent} is stuck" in errors and "restart" not in errors
 

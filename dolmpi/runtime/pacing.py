@@ -1,0 +1,51 @@
+"""How often a run's state may be moved, so that this takes a set share of its time."""
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import numpy as np
+
+from dolmpi.comm.world import World
+
+_SAVINGS_SECONDS = 0.1  # of unspent time, which evens out a slow move
+_FIRST_PROBE_BYTES, _LAST_PROBE_BYTES, _PROBE_SECONDS = 1 << 14, 1 << 22, 0.01
+
+
+class Pace:
+    """A token bucket of seconds. Rank 0's counts."""
+
+    def __init__(self, share: float, least_seconds: float) -> None:
+        """Moves are at least `least_seconds` apart."""
+        self.share, self.least_seconds = share, least_seconds
+        self.costs: list[float] = []  # of the last two moves; before the first, an estimate
+        self._moved_at = self._counted_at = time.monotonic()
+        self._balance = 0.0
+
+    def is_due(self) -> bool:
+        now, cost = time.monotonic(), max(self.costs, default=0.0)
+        self._balance += self.share * (now - self._counted_at)
+        self._balance, self._counted_at = min(self._balance, cost + _SAVINGS_SECONDS), now
+        return self._balance >= cost and now - self._moved_at >= self.least_seconds
+
+    @contextmanager
+    def moving(self) -> Iterator[None]:
+        began = time.monotonic()
+        yield
+        self._moved_at = time.monotonic()
+        self._balance -= self._moved_at - began
+        self.costs = [*self.costs[-1:], self._moved_at - began]
+
+
+def seconds_to_send(size: int, world: World) -> float:
+    """Collective: about how long each rank needs to send the next so many bytes.
+
+    It is timed on ever more of them, but only for a moment, as the link may be slow.
+    """
+    probe, seconds = _FIRST_PROBE_BYTES // 2, 0.0
+    target, source = (world.rank + 1) % world.size, (world.rank - 1) % world.size
+    while 2 * probe < min(size, _LAST_PROBE_BYTES) and seconds < _PROBE_SECONDS + probe * 1e-8:
+        probe, began = 2 * probe, time.monotonic()
+        world.swap(np.zeros(probe, np.uint8), target, source)
+        seconds = max(world.allgather(time.monotonic() - began))
+    return seconds * size / probe

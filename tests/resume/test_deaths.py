@@ -1,0 +1,191 @@
+"""Ranks that die in the middle of real jobs, and what the others make of it."""
+
+import json
+import runpy
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from jobs import Job, assert_same_run, has_ulfm, manifest, saved_step
+from launching import DOLMPI, mpirun
+
+import dolmpi as dm
+
+pytestmark = [
+    pytest.mark.launches,
+    pytest.mark.skipif(sys.platform != "linux", reason="finds a job's processes in /proc"),
+]
+system = pytest.mark.system
+
+SPEC = """
+steps = 900
+problem.kind = "own.py:problem"
+network.agents = 4
+algorithm = {mu_x = 0.1, tracking = true}
+"""
+# ACTS maps a rank to the step of its statement, which runs once in all of a test's jobs.
+OWN = """
+import os, pathlib, signal, time
+import dolmpi as dm
+from dolmpi.supervision.environment import launched_rank
+
+acts, rank = eval(os.environ.get("ACTS", "{}")), launched_rank()
+step, act = acts.get(rank, (None, ""))
+kill = lambda: os.kill(os.getpid(), 9)
+
+def local(k):
+    if pathlib.Path(f"gone-{k}").exists():
+        raise FileNotFoundError(f"site-{k}.csv")
+    calls = []
+
+    def grad_x(x, y, _):
+        calls.append(time.sleep(0.001 * bool(acts)))
+        if len(calls) == step and not (done := pathlib.Path(f"done-{rank}")).exists():
+            done.touch()
+            exec(act)
+        return x + y - k * k
+
+    return dm.Local(grad_x, lambda x, y, _: x - y, rows=k + 1)
+
+problem = dm.Custom(local, 1.0, 1.0)
+"""
+SCRIPT = """
+import json, os, dolmpi as dm, own
+
+problem = own.problem
+if "OWN_DATA" in os.environ:  # as when each rank has read its data before the run
+    problem = dm.Custom(lambda k: own.local(own.rank), 1.0, 1.0)
+options = eval(os.environ.get("OPTIONS", "{}"))
+for _ in range(2):
+    ring, algorithm = dm.Network("ring", agents=4), dm.DOL(0.1, tracking=True)
+    result = dm.solve(problem, algorithm, ring, steps=900, **options)
+    found = {"x": result.x.tolist(), "missing": result.missing, "hosted": len(result.hosted)}
+    found["history"] = result.history["consensus"].tolist()
+    open(f"result-{own.rank}", "w").write(json.dumps(found))
+    if result.missing:
+        break
+"""
+RUN = [*DOLMPI, "run", "spec.toml", "--out", "run"]
+
+
+def pooled(agents):
+    """The x of those agents' saddle point."""
+    rows = np.array(agents) + 1
+    return rows @ np.square(agents) / rows.sum() / 2
+
+
+@pytest.fixture
+def finish(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for name, text in {"spec.toml": SPEC, "own.py": OWN, "script.py": SCRIPT}.items():
+        Path(name).write_text(text)
+
+    def finish(*command, **env):
+        with Job(*command, cwd=".", env={name: str(own) for name, own in env.items()}) as job:
+            return job.finish()
+
+    return finish
+
+
+@pytest.fixture
+def tolerant():
+    """The user's own launcher, with ULFM."""
+    if not has_ulfm():
+        pytest.skip("needs Open MPI 5")
+    return [*mpirun(4), "--with-ft", "ulfm", sys.executable, "script.py"]
+
+
+def assert_unbroken():
+    dm.run("spec.toml", out="whole", verbose=False)
+    assert_same_run(Path("run"), Path("whole"))
+
+
+def results():
+    return [json.loads(path.read_text()) for path in sorted(Path().glob("result-*"))]
+
+
+def test_the_run_outlives_rank_0(finish):
+    code, out, errors = finish(*RUN, "-n", 2, "--json", ACTS={0: (800, "kill()")})
+    assert code == 0 and json.loads(out)["steps"] == 900, errors
+    if has_ulfm():
+        assert errors.count("dolmpi: ") == 1 and "rank 0 died; the run goes on" in errors, errors
+        assert manifest(Path("run"))["recoveries"]["ranks that died"] == ["0"]
+    else:
+        assert "restart 1 of 3" in errors, errors
+    assert_unbroken()
+
+
+@system
+def test_a_script_with_no_folder_goes_on_from_copies_and_solves_again(finish, tolerant):
+    code, _, errors = finish(*tolerant, ACTS={0: (700, "kill()"), 2: (700, "kill()")})
+    assert code == 0 and "goes on from step" in errors and "from step 0" not in errors, errors
+    whole = dm.run("spec.toml", verbose=False)
+    wanted = {"x": whole.x.tolist(), "history": whole.history["consensus"].tolist()}
+    assert results() == [wanted | {"missing": [], "hosted": 2}] * 2
+
+
+@system
+def test_no_survivor_passes_off_its_own_data_for_the_dead_ranks(finish, tolerant):
+    code, _, errors = finish(*tolerant, ACTS={2: (700, "kill()")}, OWN_DATA=1)
+    assert code and errors.count("the data of agent 2 is gone") == 1 and not results(), errors
+    next(Path("runs").glob("rescued-*")).rename("run")
+    assert saved_step(Path("run")) > 0
+    result = dm.resume("run", runpy.run_path("own.py")["problem"], verbose=False)
+    assert result.x == dm.run("spec.toml", verbose=False).x
+
+
+@system
+def test_by_choice_the_survivors_solve_their_own_problem(finish, tolerant):
+    choice = {"ACTS": {0: (500, "kill()")}, "OPTIONS": {"lost_data": "continue"}}
+    code, _, errors = finish(*tolerant, OWN_DATA=1, **choice)
+    assert code == 0 and "lacks the data of agent 0" in errors, errors
+    wanted = {"x": pytest.approx(pooled([1, 2, 3])), "missing": [0], "hosted": 1}
+    assert [{key: each[key] for key in wanted} for each in results()] == [wanted] * 3
+
+
+@system
+def test_the_command_stops_for_a_lost_site_or_goes_on_with_fewer_ranks(finish):
+    acts = {1: (500, "open('gone-1', 'w'); kill()")}
+    code, _, errors = finish(*RUN, "-n", 2, "--set", "network.agents=2", ACTS=acts)
+    assert code == 2 and errors.count("the data of agent 1 is gone") == 1, errors
+    words = "resume", "run", "-n", 2, "--json", "--set", "checkpoint.lost_data=continue"
+    code, out, errors = finish(*DOLMPI, *words)
+    assert code == 0 and json.loads(out)["missing"] == [1], errors
+
+
+@system
+def test_a_frozen_rank_is_replaced(finish):
+    acts = {1: (800, "os.kill(os.getpid(), signal.SIGSTOP)")}
+    code, _, errors = finish(*RUN, "-n", 2, ACTS=acts, DOLMPI_STUCK_SECONDS=2)
+    assert code == 0 and "rank 1" in errors and "no sign of life" in errors, errors
+    assert ("restart" in errors) != has_ulfm()
+    assert_unbroken()
+
+
+@system
+def test_slow_survivors_make_way_for_all_the_ranks(finish):
+    if not has_ulfm():
+        pytest.skip("needs Open MPI 5")
+    Path("own.py").write_text(OWN.replace("0.001 * bool(acts)", "0.002"))
+    command = *RUN, "-n", 2, "--set", "steps=1000000"
+    with Job(*command, cwd=".", env={"ACTS": "{1: (300, 'kill()')}"}) as job:
+        job.until(lambda: job.output()[1].count("on 2 ranks") == 2)
+        job.process.terminate()
+        code, _, errors = job.finish()
+    assert code == 4 and "on 1 rank" in errors and "the survivors are slower" in errors, errors
+
+
+@system
+def test_a_death_ends_a_users_own_loop_at_once(finish, tolerant):
+    pytest.importorskip("torch")
+    Path("script.py").write_text(
+        "import os, torch, dolmpi as dm, own\n"
+        "weight = torch.ones(3, requires_grad=True)\n"
+        "optimizer = dm.Optimizer(torch.optim.SGD([weight], lr=0.1))\n"
+        "for step in range(10**9):\n"
+        "    optimizer.zero_grad(); weight.square().sum().backward(); optimizer.step()\n"
+        "    if (step, own.rank) == (5, 1): own.kill()\n"
+    )
+    code, _, errors = finish(*mpirun(2), *tolerant[3:])
+    assert code == 1 and errors.count("rank 1 died") == 1 and "Traceback" not in errors, errors
