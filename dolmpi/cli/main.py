@@ -16,6 +16,7 @@ from dolmpi.memory import out_of_memory
 from dolmpi.supervision.environment import launched_rank, launched_size, one_thread
 from dolmpi.supervision.failure import BAD_INPUT, CRASHED, Stopped, end_job
 from dolmpi.supervision.joining import join
+from dolmpi.supervision.notifications import is_supervised
 
 COMMANDS = {
     "run": "run a spec file",
@@ -92,7 +93,8 @@ def _dispatch(words: list[str], is_launched: bool) -> int:
 
         print(f"dolmpi {version('dolmpi')}" if args.version else parser.format_help())
         return 0
-    ranks = getattr(args, "ranks", None)
+    is_started = is_supervised() and launched_size() is not None  # perhaps on fewer ranks by now
+    ranks = None if is_started else getattr(args, "ranks", None)
     if ranks is not None and not is_launched and ranks > 1:
         from dolmpi.supervision.launcher import launch
 

@@ -81,6 +81,13 @@ def least(comm: Any, own: int) -> int:
             cleanup.callback(comm.Free)
 
 
+def abort_all(code: int) -> None:
+    """It returns to the last survivor, whose abort would have mpirun exit with 0."""
+    world = MPI.COMM_WORLD
+    if not is_enabled() or world.Get_failed().size < world.size - 1:
+        world.Abort(code)
+
+
 def finalize_without_waiting() -> None:
     """Open MPI's closing barrier can hang after a death. The caller must have had its own."""
     _variable("ompi_async_mpi_finalize").value = True

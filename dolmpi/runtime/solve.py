@@ -39,6 +39,7 @@ def solve(
     every: int | None = None,
     evaluate_every: int | None = None,
     checkpoint_seconds: float | None = None,
+    lost_data: Literal["stop", "continue"] | None = None,
     out: Folder = None,
     overwrite: bool = False,
     callback: Callback | None = None,
@@ -72,6 +73,8 @@ def solve(
             measured and `tol` is tested. By default they take a small share of the run; with `tol`
             they come within 5% of the steps so far, unless a pause costs more than those steps.
         checkpoint_seconds: the time between two checkpoints.
+        lost_data: if an agent's data is gone with its rank: "stop", by default, saves the run and
+            raises an error; "continue" lets the others solve their own problem.
         out: the run folder. There is none by default.
         overwrite: replace a run that is in that folder.
         callback: runs on rank 0 with each record's `Progress`, and stops the run by returning True.
@@ -88,7 +91,7 @@ def solve(
     with join(comm) as world:
         settings = Settings(steps=steps, budget=budget, seed=seed, objective=objective, tol=tol)
         monitor = MonitorOptions(every=every, evaluate_every=evaluate_every)
-        checkpoint = CheckpointOptions(every_seconds=checkpoint_seconds)
+        checkpoint = CheckpointOptions(every_seconds=checkpoint_seconds, lost_data=lost_data)
         parts = _parts("solve", problem, algorithm, network, world, tol)
         spec = Spec(*parts, settings, monitor, checkpoint=checkpoint)
         outputs = Outputs.given(out, overwrite, verbose, callback)

@@ -72,7 +72,9 @@ def abort(report: str, code: int, may_restart: bool = False) -> NoReturn:
 def _aborter() -> Callable[[int], None] | None:
     mpi = sys.modules.get("mpi4py.MPI")
     if mpi and mpi.Is_initialized():
-        return None if mpi.Is_finalized() else mpi.COMM_WORLD.Abort
+        from dolmpi.comm.ulfm import abort_all
+
+        return None if mpi.Is_finalized() else abort_all
     from dolmpi.supervision.abort_proxy import AbortProxy
 
     with suppress(OSError):  # the error may be that no process can be started
