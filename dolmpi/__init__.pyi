@@ -14,6 +14,10 @@ from .engine.step import Step as Step
 from .engine.vector import Vector as Vector
 from .errors import InputError as InputError
 from .errors import InputWarning as InputWarning
+from .estimators.classifiers import AUCClassifier as AUCClassifier
+from .estimators.classifiers import FairClassifier as FairClassifier
+from .estimators.classifiers import RobustClassifier as RobustClassifier
+from .estimators.regressor import RobustRegressor as RobustRegressor
 from .games.solver import GameResult as GameResult
 from .games.solver import solve_game as solve_game
 from .network.compression import Codec as Codec

@@ -3,8 +3,9 @@
 import argparse
 from pathlib import Path
 
+from dolmpi.supervision.failure import RESTARTS
+
 MOST_LOCAL_RANKS = 4096
-RESTARTS = 3
 
 
 def add_ranks(parser: argparse.ArgumentParser) -> None:

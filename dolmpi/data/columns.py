@@ -104,7 +104,8 @@ class ColumnFeatures:
             column = table[feature.name]
             _note_new_values(feature, column, table.notes)
             gaps.append(table.rows - column.categories.counts.sum())
-        if found := [f"{name} ({n:,})" for name, n in zip(self.sources, gaps, strict=True) if n]:
+        found = [f"{name} ({n:,})" for name, n in zip(self.sources, gaps, strict=True) if n]
+        if found and not table.expects_gaps:
             table.notes.append(f"{table.source} has missing values: {listed(found)}")
 
 

@@ -55,7 +55,10 @@ class Encoding:
 
     def encode(self, data: Any) -> Rows:
         """A row of features for each row of a file, a DataFrame, an array or a sparse matrix.
-        Whatever is not read as it stands gives an InputWarning."""
+
+        Whatever is not read as it stands gives an InputWarning. Dates are read in the order that
+        their own column shows, or else in training's.
+        """
         table = self.conform(as_table(data, self.decimal, self.headings))
         table.is_new = True
         rows = self.features.encode(table, np.arange(table.rows))

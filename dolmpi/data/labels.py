@@ -25,9 +25,7 @@ FEW_CLASSES = 20  # different numbers, which may well be classes
 @dataclass
 class Label:
     name: str
-    classes: list[str] = field(
-        default_factory=list
-    )  # of two, the negative first; none for a number
+    classes: list[str] = field(default_factory=list)  # any positive one last; none for a number
     signs: dict[str, float] = field(default_factory=dict)  # targets by category key; NaN for none
     against_rest: bool = False
     mean: float = 0.0
@@ -54,15 +52,6 @@ class Label:
                 f"but the classes are {listed(others)} and {last}"
             )
         return np.array([*(self.signs.get(key, -1.0) for key in found.keys), np.nan])[found.codes]
-
-    def decode(self, scores: np.ndarray, typed: bool = False) -> np.ndarray:
-        """The class on each score's side of zero, or that with the highest of a row of scores; or
-        the number in the label's own units."""
-        if self.classes:
-            classes = _typed(self.classes) if typed else self.classes
-            places = scores.argmax(axis=1) if self.outputs > 1 else (scores > 0).astype(int)
-            return np.array(classes)[places]
-        return scores * self.scale + self.mean
 
     def typed_classes(self) -> np.ndarray:
         return np.array(_typed(self.classes))

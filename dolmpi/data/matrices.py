@@ -18,6 +18,9 @@ _PROFILE = 1000  # indices whose use tells whether two files count alike
 
 @dataclass
 class MatrixFeatures:
+    """A sparse feature is divided by the root mean square of its nonzero values. It is centred only
+    if most rows hold it and it is no flag."""
+
     base: int | None  # the index of the first feature in LIBSVM files, if any were read
     sparse: bool
     mean: np.ndarray  # stands in for a missing value
@@ -45,7 +48,8 @@ class MatrixFeatures:
             entries = counted(unknown, "value")
             table.notes.append(f"left out {entries} of {table.source} at indices new to the model")
         stored = matrix if isinstance(matrix, np.ndarray) else matrix.data
-        if table.is_new and (gaps := stored.size - np.count_nonzero(np.isfinite(stored))):
+        announces = table.is_new and not table.expects_gaps
+        if announces and (gaps := stored.size - np.count_nonzero(np.isfinite(stored))):
             table.notes.append(f"{table.source} has {counted(int(gaps), 'missing value')}")
         if self.sparse:
             return self._encode_sparse(matrix, places)

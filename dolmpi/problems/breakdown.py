@@ -1,4 +1,7 @@
-"""How a linear model does at each site and in each group, on the training and the test rows."""
+"""How a linear model does at each site and in each group, on the training and the test rows.
+
+In policy evaluation, `rmse` is of the temporal differences, on the training rows.
+"""
 
 from typing import Any
 

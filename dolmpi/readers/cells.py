@@ -93,6 +93,8 @@ class Column:
     def census(self) -> Census:
         if self.texts is None:
             filled = int(np.count_nonzero(self.values == self.values))
+            if self.is_nominal:
+                return Census(filled, 0)
             if self.is_date:
                 return Census(filled, 0, 0, filled, filled)
             return Census(filled, filled, min(filled, len(np.unique(self.values[:1000]))))

@@ -27,6 +27,13 @@ _BLOCK_BYTES = 1 << 21  # larger blocks fall out of the cache while they are par
 
 
 def read_delimited(source: Source, decimal: str | None, expected: Headings | None) -> Table:
+    """Cells are separated by commas, semicolons, tabs, pipes or spaces.
+
+    The file may have a `sep=` line, comments, titles, a row of units, empty rows and columns,
+    repeats of the header, footnotes and a last row of totals. A row with too few or too many cells
+    is refused by its line. With headings to expect, a blank line is a missing value if there is
+    only one column.
+    """
     source.require_room_for_cells()
     notes: list[str] = []
     lines = first_lines(source)

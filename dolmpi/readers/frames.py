@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from dolmpi.errors import InputError
-from dolmpi.readers.table import MAX_FEATURES, Table
+from dolmpi.readers.spellings import tidy
+from dolmpi.readers.table import MAX_FEATURES, Table, distinct_names
 
 
 def from_memory(data: Any, source: str | None = None) -> Table:
@@ -40,9 +41,12 @@ def add_column(table: Table, name: str, cells: Any) -> Table:
         raise InputError(f"{name} must have one value for each row of {table.source}")
     if len(cells) != table.rows:
         raise InputError(f"{table.source} has {table.rows:,} rows, but {name} has {len(cells):,}")
+    name = tidy(name)
     while table.parts_of(name):
         name += "'"
     added = from_arrays(table.source, [name], [cells])
+    if list(added.columns) != [name]:  # intervals or tuples, each of which is one value here
+        added = from_arrays(table.source, [name], [list(map(str, cells))])
     return replace(table, columns=table.columns | added.columns)
 
 
@@ -95,6 +99,10 @@ def _from_columns(source: str, names: list[str], columns: list[Any], first: int)
         if not is_flat or isinstance(cells, str) or len(cells) != len(columns[0]):
             raise InputError(f"{source}, column {name!r} must have one value for each row")
     table = from_arrays(source, names, columns)
+    for name, cells in zip(distinct_names(names), columns, strict=True):
+        kind = str(getattr(cells, "dtype", getattr(cells, "type", "")))
+        if name in table.columns and kind.lower().startswith(("categor", "dictionary")):
+            table.columns[name].is_nominal = True  # even if they are numbers
     table.named = names != [str(first + at) for at in range(len(names))]
     return table
 

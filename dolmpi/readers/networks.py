@@ -35,7 +35,10 @@ def read_network(path: Path | str, directed: bool = False) -> Any:
     """A graph without parallel links or attributes, or a square matrix that is not yet checked.
 
     `directed` makes an edge list's row `l k` mean that k listens to l. The other formats say for
-    themselves whether they are directed.
+    themselves whether they are directed. Under a header that names `source` and `target`, an edge
+    list may have other columns, and links can be written `a -> b`, `a <-> b` or `a -- b`. A matrix
+    may have row and column names, and fractions such as 1/3. Nested graphs in GraphML, and Pajek's
+    *Edgeslist and *Arcslist, are refused.
     """
     return read(Path(path), lambda source: _parse(source, directed))
 

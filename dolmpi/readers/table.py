@@ -39,6 +39,7 @@ class Table:
     indexed: bool = False  # LIBSVM: the matrix's column i is the file's index i
     named: bool = True  # False if the columns were numbered for want of a header
     is_new: bool = False  # rows to test or predict, whose gaps no fit will report
+    expects_gaps: bool = False  # so that missing values in new rows are not announced
     notes: list[str] = field(default_factory=list)
     subheadings: list[list[str]] = field(default_factory=list)  # such as a row of units
     label: str | None = None  # the column that came apart from the features, as y of (X, y)

@@ -27,6 +27,11 @@ _RUN_TABLES = {  # by key of the manifest: a title, the column that names the ro
         "step",
         "The step from which the survivors went on, and how long they took to do so.",
     ),
+    "coefficients": (
+        "Coefficients",
+        "feature",
+        "In the data's own units: up to 100, in order of their weight on standardised features.",
+    ),
     "stragglers": (
         "Who was slow",
         "agent",

@@ -17,7 +17,7 @@ from dolmpi.runtime.model import Model
 from dolmpi.store.csvs import csv_line
 
 FORMAT = 1
-_MOST_SHOWN = 50  # coefficients, in a report
+_MOST_SHOWN = 100
 _HEAD = '''"""A linear model, exported by dolmpi. It needs only Python's standard library.
 
 `predict(rows)` gives a dict for each row. A row is a dict by column name, as from
@@ -51,15 +51,12 @@ def export(model: Model, path: Path, overwrite: bool) -> None:
 
 
 def largest_coefficients(model: Model) -> dict[str, Any]:
-    """A table for the report."""
+    """As columns, for the manifest and the report."""
     kept = np.argsort(-np.abs(model.weights).max(axis=0), kind="stable")[:_MOST_SHOWN]
     names, (slopes, levels) = model.encoding.feature_names, model.in_own_units()
     values = np.column_stack([slopes[:, kept], levels]).tolist()
     columns = {"feature": [*(names[at] for at in kept), "(intercept)"]}
-    note = "In the data's own units, in order of their effect on standardised features."
-    if len(kept) < len(names):
-        note += f" These are {len(kept)} of {len(names):,}; dolmpi export writes all."
-    return {"note": note, "columns": columns | dict(zip(_headings(model), values, strict=True))}
+    return columns | dict(zip(_headings(model), values, strict=True))
 
 
 def _headings(model: Model) -> list[str]:

@@ -131,7 +131,12 @@ class _Watch:
             answer = self._callback(Progress(run.steps, x, y, dict(monitor.history.latest)))
         has_signal = any(run.world.gather(self._listener.heard))
         self._display.update()
-        return has_signal or answer is True or answer is np.True_  # not merely truthy, like a count
+        return has_signal or is_stop(answer)
+
+
+def is_stop(answer: object) -> bool:
+    """Of a callback: True, and not what is merely truthy, like a count."""
+    return answer is True or answer is np.True_
 
 
 def _iterate(run: Run, watch: _Watch, backups: Backups, by_record: bool) -> None:

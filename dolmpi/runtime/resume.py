@@ -4,6 +4,7 @@ import dataclasses
 import os
 from collections.abc import Mapping
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,16 +13,14 @@ from dolmpi.comm.world import World
 from dolmpi.errors import InputError
 from dolmpi.problems.base import Problem
 from dolmpi.runtime.loop import Callback, Outputs, Resumption, execute
+from dolmpi.runtime.performing import check_kind, perform
 from dolmpi.runtime.result import Result
-from dolmpi.runtime.solve import check_kind, summarised
 from dolmpi.spec.file import Table, changed, read_spec
 from dolmpi.spec.spec import Settings, Spec
 from dolmpi.spec.stored import with_arrays
 from dolmpi.store.manifest import run_manifest
 from dolmpi.store.names import SPEC
 from dolmpi.store.run_folder import RunFolder
-from dolmpi.supervision.joining import join
-from dolmpi.supervision.signals import pass_on
 
 _CHOSEN = ("mu_x", "mu_y", "schedule", "horizon", "tracking", "exact_diffusion")
 
@@ -37,6 +36,7 @@ def resume(
     changes: Mapping[str, Any] | None = None,
     callback: Callback | None = None,
     verbose: bool = True,
+    ranks: int | None = None,
     comm: Any = None,
 ) -> Result:
     """Continue a run from its last good checkpoint, on any number of ranks.
@@ -48,7 +48,7 @@ def resume(
         tol: a new tolerance.
         changes: may say where data has moved, {"problem.data": path}; or which agents to go on
             without, {"without": [2]}, where an empty list takes all back.
-        checkpoint_seconds, callback, verbose, comm: as for `solve`.
+        checkpoint_seconds, callback, verbose, ranks, comm: as for `solve`.
 
     Examples:
         >>> result = dm.solve(dm.Bilinear(), dm.DOL(0.2), steps=100, out="run")
@@ -57,11 +57,8 @@ def resume(
     """
     named = {"steps": steps, "tol": tol, "checkpoint.every_seconds": checkpoint_seconds}
     changes = {**(changes or {}), **{key: new for key, new in named.items() if new is not None}}
-    with join(comm) as world:
-        outputs = Outputs.given(folder or ".", False, verbose, callback)
-        result = carry_on(world, outputs, changes, problem, algorithm)
-        summarised(result, world, outputs)
-    return pass_on(result)
+    work = partial(carry_on, changes=changes, problem=problem, algorithm=algorithm)
+    return perform(work, work, (folder or ".", False, verbose, callback), ranks, comm)
 
 
 def carry_on(

@@ -184,8 +184,7 @@ class Saver:
                 if result.model:
                     from dolmpi.runtime.export import largest_coefficients
 
-                    tables = folder.manifest.setdefault("tables", {})
-                    tables["Coefficients"] = largest_coefficients(result.model)
+                    folder.manifest["coefficients"] = largest_coefficients(result.model)
                 folder.write_manifest(
                     **outcome(result), seconds=run.seconds, seconds_waiting=waited
                 )

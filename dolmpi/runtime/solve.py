@@ -1,7 +1,7 @@
 """`dolmpi.solve`, `start` and `run`: runs from Python objects, and from a spec file."""
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
@@ -10,18 +10,16 @@ from typing import Any, Literal
 from dolmpi.algorithms import DOL, Algorithm
 from dolmpi.comm.world import World
 from dolmpi.errors import InputError
-from dolmpi.log import log
-from dolmpi.network.network import Network, as_network
+from dolmpi.network.network import as_network
 from dolmpi.problems.base import Problem
-from dolmpi.runtime.display import summary
 from dolmpi.runtime.loop import Callback, Outputs, execute
+from dolmpi.runtime.performing import check_kind, perform
 from dolmpi.runtime.result import Result
+from dolmpi.runtime.resume import carry_on
 from dolmpi.runtime.run import Run
 from dolmpi.spec.spec import CheckpointOptions, MonitorOptions, Settings, Spec
 from dolmpi.spec.stored import load_spec
-from dolmpi.store.manifest import run_manifest
 from dolmpi.supervision.joining import join
-from dolmpi.supervision.signals import pass_on
 
 Folder = str | os.PathLike[str] | None
 
@@ -44,6 +42,7 @@ def solve(
     overwrite: bool = False,
     callback: Callback | None = None,
     verbose: bool = True,
+    ranks: int | None = None,
     comm: Any = None,
 ) -> Result:
     """Run the algorithm on the problem over the network. Under a launcher, every rank calls it.
@@ -80,6 +79,9 @@ def solve(
         callback: runs on rank 0 with each record's `Progress`, and stops the run by returning True.
         verbose: show progress and the summary. They and warnings go to the logger "dolmpi", whose
             own handler writes to standard error.
+        ranks: start so many MPI ranks for this run, as from a notebook. They get a copy of the
+            problem, with the functions and data that it refers to. The result, trained PyTorch
+            weights and any error come back, and the callback runs here.
         comm: an mpi4py communicator other than the world. Under a launcher, runs in several threads
             need one each.
 
@@ -88,15 +90,13 @@ def solve(
         >>> result.status, result.metrics["mse"] < 1e-6
         ('converged', True)
     """
-    with join(comm) as world:
-        settings = Settings(steps=steps, budget=budget, seed=seed, objective=objective, tol=tol)
-        monitor = MonitorOptions(every=every, evaluate_every=evaluate_every)
-        checkpoint = CheckpointOptions(every_seconds=checkpoint_seconds, lost_data=lost_data)
-        parts = _parts("solve", problem, algorithm, network, world, tol)
-        spec = Spec(*parts, settings, monitor, checkpoint=checkpoint)
-        outputs = Outputs.given(out, overwrite, verbose, callback)
-        result = summarised(execute(spec, world, outputs), world, outputs)
-    return pass_on(result)
+    keys: dict[str, Any] = {"steps": steps, "budget": budget, "tol": tol, "seed": seed}
+    keys |= {"objective": objective, "every": every, "evaluate_every": evaluate_every}
+    keys["checkpoint"] = {"every_seconds": checkpoint_seconds, "lost_data": lost_data}
+    spec = partial(_spec, "solve", problem, algorithm, network, ranks=ranks, **keys)
+    going_on = partial(carry_on, changes={}, problem=problem, algorithm=algorithm)
+    outputs = out, overwrite, verbose, callback
+    return perform(partial(_from_start, spec), going_on, outputs, ranks, comm)
 
 
 @contextmanager
@@ -105,22 +105,16 @@ def start(
     algorithm: Algorithm | None = None,
     network: Any = None,
     *,
-    steps: int | None = None,
-    budget: int | None = None,
-    seed: int = Settings.seed,
-    objective: Literal["pooled", "perron"] = Settings.objective,
-    tol: float | None = None,
-    every: int | None = None,
-    evaluate_every: int | None = None,
     comm: Any = None,
+    **settings: Any,
 ) -> Iterator[Run]:
     """Set up the run that `solve` would make, and give a `Run` that the caller steps.
 
     Nothing is printed or saved, and signals are left alone.
 
     Args:
-        problem, algorithm, network, steps, budget, seed, objective, tol: as for `solve`.
-        every, evaluate_every, comm: as for `solve`.
+        problem, algorithm, network, comm: as for `solve`.
+        **settings: its `steps`, `budget`, `seed`, `objective`, `tol`, `every` and `evaluate_every`.
 
     Examples:
         >>> with dm.start(dm.Bilinear(), dm.DOL(0.1), dm.Network("ring", agents=4)) as run:
@@ -132,10 +126,11 @@ def start(
         100
     """
     with join(comm) as world, ExitStack() as cleanup:
-        settings = Settings(steps=steps, budget=budget, seed=seed, objective=objective, tol=tol)
-        monitor = MonitorOptions(every=every, evaluate_every=evaluate_every)
-        spec = Spec(*_parts("start", problem, algorithm, network, world, tol), settings, monitor)
-        started = Run(spec, world, cleanup)
+        if "ranks" in settings:
+            raise InputError("start cannot start ranks, as each must step the run; use mpirun")
+        started = Run(
+            _spec("start", problem, algorithm, network, world, **settings), world, cleanup
+        )
         with started.stepping():
             started.begin()
         yield started
@@ -149,6 +144,7 @@ def run(
     overwrite: bool = False,
     callback: Callback | None = None,
     verbose: bool = True,
+    ranks: int | None = None,
     comm: Any = None,
 ) -> Result:
     """Run a spec file, as `dolmpi run` does.
@@ -156,7 +152,7 @@ def run(
     Args:
         spec: the file's path.
         changes: values in place of the file's, such as {"algorithm.mu_x": 0.02}.
-        out, overwrite, callback, verbose, comm: as for `solve`.
+        out, overwrite, callback, verbose, ranks, comm: as for `solve`.
 
     Examples:
         >>> with open("spec.toml", "w") as file:
@@ -164,41 +160,34 @@ def run(
         >>> dm.run("spec.toml", {"algorithm.mu_x": 0.2, "steps": 100}).steps
         100
     """
-    with join(comm) as world:
-        outputs = Outputs.given(out, overwrite, verbose, callback)
-        loaded = load_spec(Path(spec), changes or {}, world)
-        result = summarised(execute(loaded, world, outputs), world, outputs)
-    return pass_on(result)
+    work = partial(_from_start, partial(load_spec, Path(spec), changes or {}, ranks=ranks))
+    outputs = out, overwrite, verbose, callback
+    return perform(work, partial(carry_on, changes={}), outputs, ranks, comm)
 
 
-def _parts(
+def _from_start(spec: Callable[[World], Spec], world: World, outputs: Outputs) -> Result:
+    return execute(spec(world), world, outputs)
+
+
+def _spec(
     call: str,
     problem: Problem,
     algorithm: Algorithm | None,
     network: Any,
     world: World,
-    tol: float | None,
-) -> tuple[Problem, Algorithm, Network]:
-    call = f"{call}(problem, algorithm, network)"
+    *,
+    ranks: int | None = None,  # that were asked for, of which a restarted job may have fewer
+    every: int | None = None,
+    evaluate_every: int | None = None,
+    checkpoint: Mapping[str, Any] | None = None,
+    **keys: Any,
+) -> Spec:
+    settings, call = Settings(**keys), f"{call}(problem, algorithm, network)"
+    monitor = MonitorOptions(every=every, evaluate_every=evaluate_every)
+    saving = CheckpointOptions(**checkpoint or {})
     check_kind(problem, Problem, call)
     if algorithm is None:
-        algorithm = problem.default_algorithm(tol is not None) or DOL()
+        algorithm = problem.default_algorithm(settings.tol is not None) or DOL()
     check_kind(algorithm, Algorithm, call)
-    return problem, algorithm, as_network(network, problem.agents() or world.size)
-
-
-def check_kind(given: object, base: type, call: str) -> None:
-    if not isinstance(given, base):
-        raise InputError(f"{call} needs a dolmpi.{base.__name__} in that place, not {given!r}")
-
-
-def summarised(result: Result, world: World, outputs: Outputs) -> Result:
-    if world.rank == 0 and (outputs.verbose or (result.signal and result.folder)):
-        log.info(summary(result, partial(_resume_call, result.folder) if result.folder else None))
-    return result
-
-
-def _resume_call(folder: Path, steps: int | None) -> str:
-    objects = [f"{name}={name}" for name in run_manifest(folder)["python_objects"]]
-    words = [repr(str(folder)), *objects, *([f"steps={steps}"] if steps else [])]
-    return f"dolmpi.resume({', '.join(words)})"
+    network = as_network(network, problem.agents() or ranks or world.size)
+    return Spec(problem, algorithm, network, settings, monitor, checkpoint=saving)

@@ -47,7 +47,10 @@ def _by_name(model: dict[str, Any], row: Any) -> dict[str, Any]:
         if len(row) != len(model["columns"]):
             raise ValueError(f"a row has {len(row)} values, not {len(model['columns'])}")
         row = dict(zip(model["columns"], row, strict=True))
-    return {name_key(name): cell for item in row.items() for name, cell in _flattened(*item)}
+    cells = dict(part for item in row.items() for part in _flattened(*item))
+    if model["is_matrix"] and not all(name.isdigit() for name in cells):
+        raise ValueError("this model's features have no names; give a list, or a dict by index")
+    return {name_key(name): cell for name, cell in cells.items()} | cells
 
 
 def _flattened(name: object, cell: Any) -> Iterator[tuple[str, Any]]:
@@ -63,7 +66,7 @@ def _column(model: dict[str, Any], rows: list[dict[str, Any]], name: str) -> lis
     key = name_key(name)
     if not model["is_matrix"] and not all(key in row for row in rows):
         raise ValueError(f"a row lacks the column {name!r}; give None for a missing value")
-    return [row.get(key, 0) for row in rows]
+    return [row[name] if name in row else row.get(key, 0) for row in rows]
 
 
 def _text(cell: Any) -> str:

@@ -19,6 +19,7 @@ from dolmpi.supervision.environment import is_launchers_child, launched_rank, la
 from dolmpi.supervision.notifications import is_supervised, notify
 
 CRASHED, BAD_INPUT, DIVERGED, INTERRUPTED, STUCK, UNCONVERGED = range(1, 7)  # exit codes
+RESTARTS = 3  # of a job whose ranks were killed, by default
 EXIT_CODES = {
     "converged": 0,
     "finished": 0,
@@ -26,6 +27,9 @@ EXIT_CODES = {
     "diverged": DIVERGED,
     "interrupted": INTERRUPTED,
 }
+
+# Takes the error in place of standard error, as for the Python caller that started the ranks.
+recipients: list[Callable[[BaseException], None]] = []
 
 
 class Stopped(BaseException):
@@ -46,6 +50,10 @@ def end_job(error: BaseException) -> NoReturn:
         _aborter()  # rank 0 cannot abort until all have started MPI
         # Rank 0 may be slower to meet bad input that all ranks share.
         time.sleep((4 if isinstance(error, InputError) else 1) + 0.2 * min(rank, 10))
+    if recipients and not isinstance(error, Stopped | KeyboardInterrupt):
+        with suppress(OSError):
+            recipients[0](error)
+            abort("", CRASHED)
     if isinstance(error, InputError):
         abort(f"dolmpi: {error}\n", BAD_INPUT)
     if isinstance(error, MemoryError):
@@ -93,6 +101,8 @@ def guard_script() -> None:
 
     if launched_size() not in (None, 1):
         sys.excepthook = hook
+        # Else numba has colorama, if it is installed, end each rank's output with an escape code.
+        os.environ.setdefault("NUMBA_DISABLE_ERROR_MESSAGE_HIGHLIGHTING", "1")
         atexit.register(_leave_word, os.getpid())
         atexit.register(signal.signal, signal.SIGUSR1, signal.SIG_IGN)
 

@@ -113,7 +113,9 @@ def test_every_format_of_matrices(tmp_path, loaded, kind):
     dataset = loaded(path)
     np.testing.assert_allclose(features(dataset), (x - x.mean(0)) / x.std(0), atol=1e-9)
     np.testing.assert_allclose(dataset.train.target, (y - y.mean()) / y.std(), atol=1e-9)
-    np.testing.assert_allclose(dataset.encoding.label.decode(dataset.train.target), y)
+    assert (dataset.encoding.label.mean, dataset.encoding.label.scale) == pytest.approx(
+        (y.mean(), y.std())
+    )
     saved = Encoding.from_json(dataset.encoding.to_json())
     for rows in (path, x, pd.DataFrame(x), scipy.sparse.csr_array(x)):
         np.testing.assert_allclose(saved.matrix(rows), features(dataset), atol=1e-9)
@@ -251,7 +253,7 @@ def test_a_table_of_many_blocks(tmp_path, loaded, kind):
     else:
         pd.DataFrame(x).add_prefix("x").assign(y=y).to_parquet(tmp_path / "x.parquet")
     dataset = loaded(tmp_path / f"x.{kind}", 7)
-    rows = dataset.encoding.label.decode(dataset.train.target).round().astype(int)
+    rows = (dataset.train.target * y.std() + y.mean()).round().astype(int)
     expected = np.nan_to_num((x - np.nanmean(x, 0)) / np.nanstd(x, 0))
     assert abs(features(dataset) - expected[rows]).max() < 1e-7
 

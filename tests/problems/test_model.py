@@ -28,6 +28,7 @@ def untidy():
     frame = frame.assign(
         joined=days.strftime("%d/%m/%Y"),
         weight=[f"{60 + at % 31},5 kg" for at in range(200)],
+        Income=np.arange(200) % 7,
         member=np.arange(200) % 3 == 0,
         town=frame.town.where(np.arange(200) % 9 > 0, " TOWN A").mask(np.arange(200) % 17 == 0),
     )
@@ -78,6 +79,8 @@ def test_an_exported_matrix_model_needs_only_the_standard_library(tmp_path):
     printed = subprocess.check_output([sys.executable, "-SE", "-c", code], cwd=tmp_path, timeout=60)
     scores = [row["score"] for row in json.loads(printed)]
     assert scores == pytest.approx(model.scores(X[:2]))
+    with pytest.raises(ValueError, match="no names"):
+        runpy.run_path(str(tmp_path / "model.py"))["predict"]([{"age": 1}])
     assert scores == pytest.approx(X[:2] @ [*model.coefficients.values()] + model.intercept)
 
 
