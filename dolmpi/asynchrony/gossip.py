@@ -97,7 +97,7 @@ class LateCommunicator(Communicator):
     def _connect(self, like: np.ndarray, tiles: int, cleanup: ExitStack) -> None:
         from dolmpi.comm.mailbox import Mailbox
 
-        self._mailbox = Mailbox(self._world, self.waited)  # type: ignore[arg-type]
+        self._mailbox = Mailbox(self._world, self.waited, cleanup)  # type: ignore[arg-type]
         cleanup.push(self._close)
 
     def _close(self, error: object, *_: object) -> None:

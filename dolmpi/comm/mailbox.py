@@ -4,7 +4,7 @@ import os
 import time
 from collections import Counter, defaultdict, deque
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 
 import numpy as np
 from mpi4py import MPI
@@ -20,10 +20,10 @@ _abandoned: list[object] = []  # requests whose buffers MPI may still use
 
 
 class Mailbox:
-    def __init__(self, world: MpiWorld, waited: np.ndarray) -> None:
+    def __init__(self, world: MpiWorld, waited: np.ndarray, cleanup: ExitStack) -> None:
         """Collective."""
         self._world, self._waited = world, waited
-        self._comm = world.comm.Dup()
+        self._comm = cleanup.enter_context(world.adopt(world.comm.Dup()))
         self._untaken: dict[Stream, deque[MPI.Request]] = defaultdict(deque)
         self._notices: deque[MPI.Request] = deque()
         self._rooms: dict[Stream, np.ndarray] = {}
@@ -85,7 +85,6 @@ class Mailbox:
             for request in self._awaited.values():
                 request.Cancel()
                 request.Test()
-            self._comm.Free()
         if any([*self._awaited.values(), self._notices, *self._untaken.values()]):
             _abandoned.append(self)
 

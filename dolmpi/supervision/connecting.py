@@ -10,10 +10,11 @@ from dolmpi.comm import ulfm
 from dolmpi.comm.mpi import MpiWorld
 from dolmpi.comm.world import World
 from dolmpi.errors import InputError
+from dolmpi.supervision import segments
 from dolmpi.supervision.early_exit import check_no_rank_has_exited
 from dolmpi.supervision.environment import claim_rank, one_thread
 from dolmpi.supervision.failure import end_job
-from dolmpi.supervision.notifications import notify
+from dolmpi.supervision.notifications import is_supervised, notify
 from dolmpi.supervision.stalls import stuck_seconds
 
 
@@ -37,6 +38,9 @@ def connect(comm: Any = None) -> Iterator[World]:
 
             stack.enter_context(threadpool_limits(1))
         with world.together():
+            if is_supervised() and comm == MPI.COMM_WORLD:
+                with world.adopt(world.comm.Split_type(MPI.COMM_TYPE_SHARED)) as node:
+                    segments.unlink(node)
             limit = world.broadcast(stuck_seconds())
             if world.rank == 0:
                 notify("joined")

@@ -2,20 +2,23 @@
 
 import re
 import tempfile
-from collections import Counter
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from dolmpi.supervision.reaper import Reaper
 
 _FOLDER_VARIABLES = "OMPI_MCA_btl_sm_backing_directory", "OMPI_MCA_btl_vader_backing_directory"
-# Open MPI's, in the folder that it is given, and those of MPICH and its kin.
-_SEGMENT = re.compile(r" (/dev/shm/(dolmpi-\w+/|mpich_sh|ucx_shm_|Intel_MPI_)\S+)$", re.MULTILINE)
+# Open MPI's, in the folder that it is given or in none, and those of MPICH and its kin.
+_NAMES = r"dolmpi-\w+/|(?:sm|vader)_segment|mpich_sh|ucx_shm_|Intel_MPI_"
+_SEGMENT = re.compile(rf" (/dev/shm/(?:{_NAMES})\S+)$", re.MULTILINE)
 
 
 class Segments:
-    def __init__(self, reaper: Reaper, ranks: int) -> None:
-        self._reaper, self._ranks = reaper, ranks
+    """The supervisor's part, for ranks on its machine that are killed before they `unlink`."""
+
+    def __init__(self, reaper: Reaper) -> None:
+        self._reaper = reaper
         self._folder: str | None = None
 
     def make_folder(self) -> dict[str, str]:
@@ -27,18 +30,23 @@ class Segments:
         return {}
 
     def update(self, processes: list[int], has_joined: bool) -> None:
-        """Have the ranks' files removed at the end, or now if every rank has mapped them."""
-        users: Counter[str] = Counter()
-        for process in processes:
-            with suppress(OSError):
-                maps = Path(f"/proc/{process}/maps").read_text(errors="replace")
-                users.update({found[1] for found in _SEGMENT.finditer(maps)})
-        for segment, count in users.items():
-            if has_joined and count == self._ranks:
-                with suppress(OSError):
-                    Path(segment).unlink()
-            else:
-                self._reaper.will_remove(segment)
+        """Have the ranks' files removed at the end."""
+        for segment in set().union(*map(_mapped, processes)):
+            self._reaper.will_remove(segment)
         if has_joined and self._folder:
             with suppress(OSError):
                 Path(self._folder).rmdir()
+
+
+def unlink(node: Any) -> None:
+    """Collective, on the communicator of all of a node's ranks: the files that all have mapped."""
+    everyones = set.intersection(*node.allgather(_mapped("self")))
+    for segment in everyones if node.rank == 0 else ():
+        with suppress(OSError):
+            Path(segment).unlink()
+
+
+def _mapped(process: int | str) -> set[str]:
+    with suppress(OSError):
+        return set(_SEGMENT.findall(Path(f"/proc/{process}/maps").read_text(errors="replace")))
+    return set()

@@ -90,7 +90,7 @@ class Supervisor:
         self._current = launch = Launch(self._limit)
         is_reported = self._saves and ranks.size > 1
         with Reaper() as reaper:
-            self._segments = Segments(reaper, ranks.size)
+            self._segments = Segments(reaper)
             folders = self._segments.make_folder() if ranks.one_machine else {}
             process = subprocess.Popen(
                 ranks.command(ranks.size, reporting(program) if is_reported else program),

@@ -40,6 +40,26 @@ class Hosts:
         enter = ["env", f"NETNS_PREFIX={self.prefix}", "ip", "netns", "exec", f"{self.prefix}1"]
         return [*enter, find_launcher(), *flags, "-n", hosts * ranks_each]
 
+    def supervised(self, folder, ranks_each):
+        """The words and the variables by which `-n` starts its ranks on all the hosts."""
+        is_open_mpi = find_library().vendor == "Open MPI"
+        slots = " slots=" if is_open_mpi else ":"
+        hostfile = Path(folder, "hosts")
+        hostfile.write_text("".join(f"10.77.0.{n}{slots}{ranks_each}\n" for n in self.numbers))
+        variables = {"PRTE_MCA_prte_default_hostfile": hostfile, "PRTE_MCA_plm_ssh_agent": AGENT}
+        variables["OMPI_MCA_mpi_yield_when_idle"] = 1
+        if not is_open_mpi:
+            variables = {"HYDRA_HOST_FILE": hostfile, "HYDRA_LAUNCHER_EXEC": AGENT}
+            variables |= {"HYDRA_LAUNCHER": "ssh", "HYDRA_IFACE": "e0", "UCX_TLS": "tcp,self"}
+        variables["NETNS_PREFIX"] = self.prefix
+        words = ["ip", "netns", "exec", f"{self.prefix}1"]
+        return words, {name: str(value) for name, value in variables.items()}
+
+    def lose(self, n):
+        """As a host that loses power: its link and its processes end, and no more can start."""
+        _ip(f"-n {self.prefix}0 link set port{n} down")
+        _remove(f"{self.prefix}{n}")
+
     def limit(self, megabits):
         """What each host may send in a second."""
         rule = f"tbf rate {megabits}mbit burst 4kb latency 400ms"
@@ -79,7 +99,12 @@ def _namespace(name):
     try:
         yield
     finally:
-        for pid in _ip(f"netns pids {name}").split():
-            with suppress(ProcessLookupError):
-                os.kill(int(pid), signal.SIGKILL)
-        _ip(f"netns delete {name}")
+        if name in _ip("netns list").split():
+            _remove(name)
+
+
+def _remove(name):
+    for pid in _ip(f"netns pids {name}").split():
+        with suppress(ProcessLookupError):
+            os.kill(int(pid), signal.SIGKILL)
+    _ip(f"netns delete {name}")

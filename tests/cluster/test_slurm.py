@@ -8,6 +8,7 @@ import time
 from pathlib import Path
 
 import numpy as np
+import psutil
 import pytest
 from launching import dolmpi, launch, outcome
 
@@ -22,6 +23,7 @@ LAUNCH = Path(__file__).parents[2] / "launch"
 AWKWARD = """a b'c"d %j $HOME `e` \\f #g\n#SBATCH --hold\r\n#PBS -h é"""
 ENDS = {"COMPLETED", "FAILED", "CANCELLED"}
 SPEC = "steps = 3000\nproblem.kind = 'game.py:game'\nnetwork.agents = 4\nalgorithm.mu_x = 0.01\n"
+SPEC += "checkpoint.every_seconds = 60\n"  # so that a test can tell a stop's checkpoint
 FLAKY = """#!/bin/sh
 echo >>"$0.calls"
 [ "$(wc -l <"$0.calls")" -gt {times} ] && exec {real} "$@"
@@ -189,6 +191,47 @@ def test_a_submitted_run_survives_all_but_its_owners_cancel(spec):
     assert field(job, "RestartCnt") == "1"
     spec.write_text(SPEC)
     assert_unbroken(run, ranks=2)
+
+
+def kill_a_rank(number):
+    """Of the job that runs in this test's folder."""
+    found = {}
+    for process in psutil.process_iter(["cwd", "environ", "name"]):
+        variables = process.info["environ"] or {}
+        is_task = "SLURM_STEP_NUM_TASKS" in variables and "python" in process.info["name"]
+        if is_task and process.info["cwd"] == str(Path.cwd()):
+            found[variables["SLURM_PROCID"]] = process
+    found[str(number)].kill()
+
+
+def test_a_killed_rank_is_restarted_in_the_allocation_and_a_lost_node_requeues(spec):
+    Path("slow").touch()
+    spec.write_text(SPEC.partition("checkpoint")[0])
+    run, flags = Path("run"), ["-n", 2, "--json", "--sbatch=--nodes=1-2", "--out", "run"]
+    job = outcome(dolmpi("submit", spec, *flags))["job"]
+    log = Path(f"slurm-{job}.out")
+    until(lambda: saved_step(run) > 0)
+    kill_a_rank(0)
+    until(lambda: "resuming from step" in log.read_text())
+    assert "restart 1 of 3" in log.read_text() and field(job, "RestartCnt") == "0"
+    node = ask("scontrol", "show", "hostnames", field(job, "NodeList")).split()[-1]
+    ask("scontrol", "update", f"nodename={node}", "state=down", "reason=lost")
+    try:
+        assert settled(job) == "PENDING"
+        Path("slow").unlink()
+        start(job)
+        assert completes(job)
+    finally:
+        launch("scontrol", "update", f"nodename={node}", "state=resume")  # if it is not back yet
+    assert log.read_text().count("resuming from step") == 2
+    assert_unbroken(run, ranks=2)
+
+
+def test_an_error_in_the_users_code_is_neither_restarted_nor_requeued(spec):
+    Path("game.py").write_text(GAME.replace("return y + k + noise", "return y + 1 / k"))
+    job = outcome(dolmpi("submit", spec, "-n", 2, "--no-check", "--json"))["job"]
+    assert (first_of(ENDS, job), field(job, "RestartCnt")) == ("FAILED", "0")
+    assert Path(f"slurm-{job}.out").read_text().count("ZeroDivisionError") == 1
 
 
 def test_requeues_without_progress_are_bounded(spec):

@@ -221,4 +221,4 @@ def test_a_signal_ends_a_script_on_all_ranks(finish, tmp_path):
 @pytest.mark.timeout(900)
 def test_the_fault_campaign():
     done = launch(sys.executable, Path(__file__).with_name("campaign.py"), timeout=800)
-    assert done.returncode == 0 and "all 6 rounds passed" in done.stdout, done.stdout + done.stderr
+    assert done.returncode == 0 and "all 15 rounds passed" in done.stdout, done.stdout + done.stderr
