@@ -163,8 +163,14 @@ class Courier:
         for rank, parts in by_rank.items():
             header = np.array([len(part) for part in parts[:-1]], _LENGTH).view(np.uint8)
             whole = np.concatenate([header, *parts]) if len(header) else parts[0]
-            self._sending += self._post.send(rank, whole)
+            self._send_to(rank, whole)
         self._in_flight.append([(letters.copies, letters.turn) for letters in outbox])
+
+    def _send_to(self, rank: int, message: np.ndarray) -> None:
+        assert self._post
+        self._sending += self._post.send(rank, message)
+        if self._world.sent is not None:
+            self._world.sent += len(message)
 
     def _receive(self) -> None:
         while self._post and self._in_flight:
@@ -207,7 +213,7 @@ class Courier:
         for turn, (incoming, outgoing) in enumerate(zip(*self._peers, strict=True)):
             for rank, agents in outgoing.items():
                 own = copies.rows[copies.places(agents, turn)]
-                self._sending += self._post.send(rank, own.reshape(-1).view(np.uint8))
+                self._send_to(rank, own.reshape(-1).view(np.uint8))
             for rank, agents in incoming.items():
                 whole = self._post.receive(rank, len(agents) * copies.rows[0].nbytes)
                 heard = whole.view(copies.rows.dtype).reshape(len(agents), -1)

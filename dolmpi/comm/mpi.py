@@ -2,6 +2,7 @@
 
 import atexit
 import os
+import pickle
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any, NoReturn, TypeVar
@@ -65,6 +66,7 @@ class MpiWorld(World):
 
     def allgather(self, value: T) -> list[T]:
         self._agree()
+        self._count(value, self.size - 1)
         return self.comm.allgather(value)
 
     def maximum(self, values: np.ndarray) -> np.ndarray:
@@ -77,12 +79,14 @@ class MpiWorld(World):
         self._agree()
         # pkl5's own gather and scatter can deadlock where threads have a communicator each.
         if self.rank:
+            self._count(value)
             self._objects.send(value, 0)
             return []
         return [value, *(self._objects.recv(source=rank) for rank in range(1, self.size))]
 
     def broadcast(self, value: T | None) -> T:
         self._agree()
+        self._count(value, 0 if self.rank else self.size - 1)
         return self._objects.bcast(value)  # type: ignore[return-value]
 
     def scatter(self, values: list[T] | None) -> T:
@@ -91,6 +95,7 @@ class MpiWorld(World):
             return self._objects.recv(source=0)
         assert values is not None
         for rank in range(1, self.size):
+            self._count(values[rank])
             self._objects.send(values[rank], rank)
         return values[0]
 
@@ -99,6 +104,7 @@ class MpiWorld(World):
         sent, gathered, requests = [np.ascontiguousarray(part) for part in parts], None, []
         for rank, rows in enumerate(sent):
             room = None
+            self._count(rows, rank != self.rank)
             if rank == self.rank:
                 gathered = np.empty((agents, *rows.shape[1:]), rows.dtype)
                 room = gathered, np.diff(self.bounds(agents)) * rows[0].size
@@ -179,6 +185,12 @@ class MpiWorld(World):
     def _use(self, comm: Any) -> None:
         self.comm, self.rank, self.size = comm, comm.rank, comm.size
         self._objects = pkl5.Intracomm(comm)  # has no 2 GB limit and copies no arrays
+
+    def _count(self, value: object, times: int = 1) -> None:
+        if self.sent is not None and times:
+            arrays: list[pickle.PickleBuffer] = []
+            size = len(pickle.dumps(value, 5, buffer_callback=arrays.append))
+            self.sent += times * (size + sum(memoryview(each).nbytes for each in arrays))
 
     def _agree(self, error: InputError | None = None) -> None:
         """Opens each collective in `together`, where a rank that failed meets the others."""

@@ -22,6 +22,7 @@ class World:
     can_recover = False  # whether the MPI library outlives a dead rank
     members: Sequence[int] = (0,)  # each rank's number when the world was made, before any died
     placement: Sequence[int] = ()  # `bounds`, where the agents are not shared out evenly
+    sent: int | None = None  # bytes, by this rank, since it was set to 0
 
     def at_exit(self, callback: Callable[[], None]) -> None:
         """Call it as this rank's script ends, if other ranks may still need it."""
@@ -82,6 +83,10 @@ class World:
         yield
         if not self.rank:
             self.allgather(None)
+
+    def sent_by_all(self) -> int | None:
+        """Collective, if bytes are counted."""
+        return None if self.sent is None else sum(self.allgather(self.sent))
 
     def hosted(self, agents: int, rank: int | None = None) -> range:
         """The block of agents on a rank, by default this one."""

@@ -51,6 +51,7 @@ def prepare(spec: Spec, world: World, load: Loader | None = None) -> tuple[Spec,
             f"there are more ranks ({world.size}) than agents ({network.agents}); "
             "each rank needs an agent, so start fewer ranks or add agents"
         )
+    world.sent = 0 if network.uses_channels and world.size > 1 else None
     left_open = spec.algorithm.may_adapt, settings.steps is None
     site = Site(world, network.perron, settings.objective, settings.seed, *left_open)
     site = dataclasses.replace(site, spreads_sums=network.uses_channels)

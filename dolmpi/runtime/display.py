@@ -115,6 +115,11 @@ def summary(result: Result, resumption: Callable[[int | None], str] | None = Non
     lines += _stragglers(result.stragglers) if result.stragglers else []
     if result.missing:
         lines.append(f"this answer lacks the data of {agents_named(result.missing)}")
+    if result.wire_bytes is not None:
+        lines.append(
+            f"the agents exchanged {result.history['bytes'][-1] / 1e6:,.2f} MB; with the monitor "
+            f"and checkpoints, this job's ranks sent {result.wire_bytes / 1e6:,.2f} MB"
+        )
     if result.best_step is not None:
         lines.append(f"the modules hold the best model, that of step {result.best_step:,}")
     if result.unsaved:

@@ -75,6 +75,8 @@ class Result:
         steps: how many were taken.
         metrics: the last values, by name.
         seconds_per_step: the loop's wall time, the monitor included.
+        wire_bytes: with compression, `delay` or `merge`, on several ranks: all that they sent each
+            other in this job, for the monitor and checkpoints too.
         x, y: the centroid: the shared minimisers end to end, and the shared maximisers.
         variables: the same by name. A private variable has a row for each agent.
         x_average, y_average: the centroid's time average, for games.
@@ -123,6 +125,7 @@ class Result:
     model: "Model | None" = field(default=None, repr=False)
     stragglers: dict[str, np.ndarray] = field(default_factory=dict, repr=False)
     missing: tuple[int, ...] = field(default=(), repr=False)
+    wire_bytes: int | None = field(default=None, repr=False)
     best_step: int | None = field(default=None, repr=False)
     reason: str = field(default="", repr=False)
     tol: float | None = field(default=None, repr=False)

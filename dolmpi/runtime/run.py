@@ -179,6 +179,7 @@ class Run:
             stragglers=block.stragglers(),
             iterates=iterates,
             missing=self.spec.settings.without or (),
+            wire_bytes=self.world.sent_by_all(),
             tol=self.spec.settings.tol,
             most_steps=self.spec.settings.most_steps,
             **found,

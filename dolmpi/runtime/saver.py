@@ -249,6 +249,7 @@ def outcome(result: Result) -> dict[str, Any]:
         **({"reason": result.reason} if result.reason else {}),
         "steps": result.steps,
         "seconds_per_step": result.seconds_per_step,
+        **({} if result.wire_bytes is None else {"wire_bytes": result.wire_bytes}),
         "metrics": metrics,
         **({"rows": result.rows} if result.rows else {}),
         **({"missing": list(result.missing)} if result.missing else {}),

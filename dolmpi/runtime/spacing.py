@@ -14,7 +14,7 @@ from dolmpi.spec.spec import MonitorOptions, Settings
 MOST_RECORDS = 10_000_000
 _USUAL_ROWS = 2500
 _SMALL_TABLE = 10_000_000  # rows times unknowns, which take some milliseconds to evaluate
-_PACKET_BYTES, _ROWS_A_RECORD, _MONITOR_SHARE = 1500, 3, 0.1
+_PACKET_BYTES, _ROWS_A_RECORD, _MONITOR_SHARE = 1500, 3, 0.07
 _RESOLUTION = 50  # where records thin out, the next is within a 50th of the steps so far
 
 
@@ -31,9 +31,9 @@ def complete(
         if not settings.is_fixed and not options.evaluate_every and block.open_ended and not fewest:
             return options
         least = max(100 if _is_large(block) else 10, steps / _USUAL_ROWS * settings.is_fixed)
-        least = max(least, fewest)
-        every = math.gcd(_round_number(least), options.evaluate_every or 0)
-        every = options.evaluate_every if fewest > every and options.evaluate_every else every
+        every = max(_round_number(least), 10 * math.ceil(fewest / 10))
+        every = math.gcd(every, options.evaluate_every or 0)
+        every = (options.evaluate_every or every) if every < fewest else every
     if (settings.steps or 0) // every > MOST_RECORDS:
         raise InputError(f"the history would pass {MOST_RECORDS:,} rows; raise monitor.every")
     if (options.evaluate_every or 0) % every:
@@ -42,7 +42,7 @@ def complete(
 
 
 def least_for_traffic(block: Block, network: Network, algorithm: Algorithm) -> float:
-    """The steps between records at which they add a tenth to compressed exchanges. A record and
+    """The steps between records at which they add little to compressed exchanges. A record and
     its evaluation move a few whole rows for each agent, unless those fit in a packet."""
     if not network.options.compression or block.shared * block.start.itemsize <= _PACKET_BYTES:
         return 0

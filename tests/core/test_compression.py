@@ -190,6 +190,20 @@ def test_a_sparse_model_sends_sparse_messages():
     assert sparse.history["bytes"][-1] < plain.history["bytes"][-1] / 100
 
 
+def test_the_largest_entries_serve_a_dual_with_a_weight_for_each_row():
+    rng = np.random.default_rng(0)
+    features = rng.standard_normal((2000, 5))
+    labels = features.sum(axis=1) + rng.standard_normal(2000) > 0
+    table = {f"f{at}": column for at, column in enumerate(features.T)} | {"label": labels}
+    problem = dm.PerSampleLogistic(data=table, label="label", batch=8, penalty=2000)
+    plain, sparse = (
+        solve(problem, None, dm.Network("ring", agents=4, compression=name), steps=500)
+        for name in (None, "top2%")
+    )
+    assert sparse.metrics["primal"] == pytest.approx(plain.metrics["primal"], rel=0.02)
+    assert sparse.history["bytes"][-1] < plain.history["bytes"][-1] / 80
+
+
 @settings(max_examples=25, deadline=None, derandomize=True)
 @given(st.integers(2, 12), st.integers(0, 100), st.booleans())
 def test_one_peer_a_round_uses_every_link_and_keeps_the_mean(agents, seed, is_directed):
