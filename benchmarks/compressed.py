@@ -5,6 +5,7 @@ Four ranks in network namespaces of their own, on a directed graph. Needs root.
 
 import json
 import sys
+import time
 from pathlib import Path
 
 from harness import is_quick, measure, print_table
@@ -50,11 +51,35 @@ def solve(way, size):
             "bytes": result.history["bytes"][-1],
             "loop": result.seconds_per_step * result.steps,
         }
-        print(json.dumps(found))
+        print(json.dumps(found), flush=True)
+
+
+def overlap(delay, steps):
+    """The gradient takes about as long as the link needs for an agent's two messages."""
+    import numpy as np
+
+    import dolmpi as dm
+
+    size = 200_000
+    seconds = 2 * size * 4.125 / (MEGABITS * 1e6)
+
+    def gradient(x, y, _):
+        time.sleep(seconds)
+        return x
+
+    problem = dm.Custom(lambda k: dm.Local(gradient, lambda x, y, _: -y), np.ones(size), 0.0)
+    network = dm.Network("exponential", agents=AGENTS, compression="4bit", delay=delay)
+    with dm.start(problem, dm.DGDA(0.001), network, steps=10**6) as run:
+        run.step(5)
+        began = time.perf_counter()
+        run.step(steps)
+        found = {"gradient": 1e3 * seconds, "step": 1e3 * (time.perf_counter() - began) / steps}
+        if run.world.rank == 0:
+            print(json.dumps(found), flush=True)
 
 
 def main():
-    size, rows = 300 if is_quick(__doc__) else 5000, []
+    (size, steps), rows = (300, 20) if is_quick(__doc__) else (5000, 100), []
     with namespaces.hosts(AGENTS) as hosts:
         hosts.limit(MEGABITS)
         for way, (_, keys) in WAYS.items():
@@ -76,11 +101,21 @@ def main():
                     "times faster": plain["loop"] / run["loop"],
                 }
             )
-    print_table(rows)
+        print_table(rows)
+        command = [*hosts.mpirun(AGENTS), sys.executable, __file__, "overlap"]
+        runs = [measure([*command, delay, steps]) for delay in (0, 1)]
+        print_table(
+            [
+                {"delay": delay, "ms a gradient": run["gradient"], "ms a step": run["step"]}
+                for delay, run in enumerate(runs)
+            ]
+        )
 
 
 if sys.argv[1:2] == ["solve"]:
     solve(sys.argv[2], int(sys.argv[3]))
+elif sys.argv[1:2] == ["overlap"]:
+    overlap(*map(int, sys.argv[2:]))
 else:
     try:
         main()
