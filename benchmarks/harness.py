@@ -45,8 +45,8 @@ def measure(command):
     seconds = time.perf_counter() - began
     if done.returncode:
         sys.exit(f"{command} failed:\n{done.stderr}")
-    last = done.stdout.strip().rpartition("\n")[2]
-    found = json.loads(last) if last.startswith("{") else {}
+    objects = [line for line in done.stdout.splitlines() if line.startswith("{")]
+    found = json.loads(objects[-1]) if objects else {}
     if "seconds_per_step" in found:
         found["us_per_step"] = 1e6 * found["seconds_per_step"]
     return found | {"seconds": seconds}

@@ -43,6 +43,7 @@ class MpiWorld(World):
         self._first_group, self.members = comm.group, range(comm.size)
         self._agreeing = self._is_surviving = False
         self.after_shrink: Callable[[], None] | None = None
+        self.after_renumbering: Callable[[], None] | None = None
 
     def close(self) -> None:
         self._first_group.Free()
@@ -115,6 +116,7 @@ class MpiWorld(World):
     def swap(self, value: T, target: int | None, source: int | None) -> T | None:
         if target == source == self.rank:
             return value
+        self._count(value, target is not None)
         sending = None if target is None else self._objects.isend(value, target)
         received = None if source is None else self._objects.recv(source=source)
         if sending:
@@ -138,6 +140,15 @@ class MpiWorld(World):
             self._is_surviving = False
         if not ulfm.all_are_well(self.comm, True):
             raise RanksLost
+
+    def renumber(self, rank: int) -> None:
+        self._agree()
+        old = self.comm
+        self._use(old.Split(0, rank))
+        self.members = self.comm.group.Translate_ranks(None, self._first_group)
+        if self.after_renumbering:
+            self.after_renumbering()
+        old.Free()
 
     def shrink(self) -> None:
         self.placement = ()

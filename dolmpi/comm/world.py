@@ -62,6 +62,9 @@ class World:
         survivor, and does not end the job."""
         yield
 
+    def renumber(self, rank: int) -> None:
+        """Collective: this rank takes that number."""
+
     def shrink(self) -> None:
         """Collective, after RanksLost: the survivors become this world, in their old order."""
 

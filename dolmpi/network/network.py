@@ -106,13 +106,13 @@ class Network:
     """
 
     has_late_messages = False  # whether exchanges may go on without one; a run settles this
+    # A run measures these too: its codec's error and its bytes, as shares of what it is given.
+    codec_error, codec_bytes = 0.0, 1.0
+    step_factor = 1.0  # by which a run shortens steps that it could not bear
 
     def __init__(self, graph: Any = "ring", rule: str | None = None, **options: Any) -> None:
         self.options = NetworkOptions.from_table({"rule": rule, **options}, "network")
         self.names: Sequence[object] = ()
-        # A run measures these: its codec's error and its bytes, as shares of what it is given.
-        self.codec_error, self.codec_bytes = 0.0, 1.0
-        self.step_factor = 1.0  # by which a run shortens steps that it could not bear
         parts = list(graph) if _is_schedule(graph) else [graph]
         self.sources = [_source(part) for part in parts]  # None for what no spec can name
         read = [

@@ -6,7 +6,6 @@ import numpy as np
 
 from dolmpi.network.links import Weights
 
-MOST_RANKS = 2048
 _WORK = 3e7  # the entries that the search for swaps may look at, for each start
 
 

@@ -54,7 +54,6 @@ def prepare(spec: Spec, world: World, load: Loader | None = None) -> tuple[Spec,
     world.sent = 0 if network.uses_channels and world.size > 1 else None
     left_open = spec.algorithm.may_adapt, settings.steps is None
     site = Site(world, network.perron, settings.objective, settings.seed, *left_open)
-    site = dataclasses.replace(site, spreads_sums=network.uses_channels)
     block = (load(problem, site) if load else problem.build(site)).preconditioned()
     spec = dataclasses.replace(spec, problem=spec.problem.completed(site))
     if world.size > 1:
@@ -81,6 +80,9 @@ def prepare(spec: Spec, world: World, load: Loader | None = None) -> tuple[Spec,
     monitor = spacing.complete(spec.monitor, block, settings, least)
     if network.uses_channels:
         block.notes = [*block.notes, _exchanges(network)]
+        block.site = dataclasses.replace(site, spreads_sums=True)
+    if not network.uses_channels or network.has_late_messages:
+        world.sent = None  # other transports do not count
     completed = dataclasses.replace(spec, algorithm=algorithm, settings=settings, monitor=monitor)
     return completed, block, network
 

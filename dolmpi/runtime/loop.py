@@ -17,6 +17,7 @@ from dolmpi.errors import InputError
 from dolmpi.log import log
 from dolmpi.runtime.backups import Backups
 from dolmpi.runtime.display import Display
+from dolmpi.runtime.placing import place_agents
 from dolmpi.runtime.recovery import Recovery
 from dolmpi.runtime.result import Progress, Result, Status
 from dolmpi.runtime.run import Run
@@ -71,6 +72,7 @@ def execute(
         if world.rank == 0 and outputs.out and not resumed:
             folder = RunFolder(outputs.out, outputs.overwrite, locks)
         out, before, by_record = world.broadcast((outputs.out, before, bool(outputs.callback)))
+        place_agents(spec, world)
         recovery, shortfall = Recovery(spec, world, out, folder, locks), Shortfall()
         set_up = (
             recovery.begin if before is None else partial(recovery.resume, changed_spec, before)

@@ -40,15 +40,16 @@ def watching(world: MpiWorld, limit: float) -> Iterator[None]:
     """Collective. Inside, a rank may be stuck for `limit` seconds."""
     watchdogs = [_Watchdog(world, limit)]
 
-    def replace() -> None:
+    def replace() -> "_Watchdog":
         watchdogs.append(_Watchdog(world, limit))
-        watchdogs.pop(0).abandon()
+        return watchdogs.pop(0)
 
-    world.after_shrink = replace
+    world.after_shrink = lambda: replace().abandon()
+    world.after_renumbering = lambda: replace().stop()
     try:
         yield
     finally:
-        world.after_shrink = None
+        world.after_shrink = world.after_renumbering = None
         watchdogs[0].stop()
 
 

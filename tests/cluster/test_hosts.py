@@ -19,9 +19,10 @@ in_reach, made = [], window.Window
 window.Window = lambda *a: in_reach.append(a[1][0].nonzero()[0].tolist()) or made(*a)
 
 links = np.eye(6) + np.roll(np.eye(6), 1, axis=1) + 2 * np.roll(np.eye(6), 3, axis=1)
+Game = type("Game", (dm.Bilinear,), {{}})  # the user's own, so agents stay on their ranks
 same = []
 for size in (20, {LARGE}):
-    run = dm.Bilinear(size=size), dm.DOL(0.1), dm.Network(links / 4)
+    run = Game(size=size), dm.DOL(0.1), dm.Network(links / 4)
     spread, alone = (
         dm.solve(*run, steps={STEPS}, verbose=False, comm=comm) for comm in (None, MPI.COMM_SELF)
     )

@@ -243,3 +243,18 @@ def test_a_clip_stands_if_more_is_done_after_it_and_that_is_told_once(world, cap
         optimizer.step()
         torch.testing.assert_close(flat(model), expected)
     assert capsys.readouterr().err.count("pre_hook") == (world.rank == 0 and world.size > 1)
+
+
+def test_compressed_messages_in_flight_are_part_of_the_state(world):
+    matrix, data = network_and_matrix(world.size)[1], site(world.rank)
+
+    def trained(steps, states=None):
+        model, network = mlp(), dm.Network(matrix, compression="4bit", delay=1)
+        optimizer = dm.Optimizer(torch.optim.Adam(model.parameters(), 0.01), network=network)
+        if states:
+            model.load_state_dict(states[0])
+            optimizer.load_state_dict(states[1])
+        train(optimizer, model, data, steps)
+        return model, copy.deepcopy([model.state_dict(), optimizer.state_dict()])
+
+    assert torch.equal(flat(trained(3, trained(4)[1])[0]), flat(trained(7)[0]))
