@@ -9,7 +9,7 @@ NAMES = [
     "answers",
     *("defaults", "noise", "steps", "busy", "custom", "problems", "large_models", "pytorch"),
     *("skewed_sites", "many_agents", "games", "sweep", "tables", "start_up", "overheads"),
-    *("network", "estimators"),
+    *("network", "compressed", "estimators"),
 ]
 
 parser = argparse.ArgumentParser(description=__doc__)
