@@ -61,8 +61,8 @@ class Estimator(BaseEstimator):
         with join(self.comm) as world:
             try:
                 problem, columns = self._stated(X, y, groups, world)
-            except ValueError as error:  # so that every rank raises it
-                if world.size == 1:
+            except (ValueError, TypeError) as error:  # so that every rank raises it
+                if world.size == 1 or isinstance(error, InputError):
                     raise
                 raise InputError(str(error)) from None
         keys = {"tol": self.tol, "verbose": self.verbose, "ranks": self.ranks, "comm": self.comm}

@@ -9,13 +9,6 @@ import dolmpi as dm
 pytestmark = pytest.mark.mpi
 
 
-@pytest.fixture
-def world():
-    from mpi4py import MPI
-
-    return MPI.COMM_WORLD
-
-
 def test_the_same_table_is_shared_out_and_different_ones_are_the_agents(world, alone):
     frame, network = customers().drop(columns="spent"), dm.Network("ring", agents=world.size)
     parts = [frame[rank :: world.size] for rank in range(world.size)]
