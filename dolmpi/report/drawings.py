@@ -17,7 +17,7 @@ _MOST_SPACIOUS = 12  # agents that leave room for level names, and for digits in
 _LONGEST_NAME, _LETTER_WIDTH = 18, 7.2
 
 
-def network_panel(path: Path, caption: str) -> str:
+def network_panel(path: Path, caption: str, missing: Sequence[int] = ()) -> str:
     """Small networks as a graph, and all as their matrix. A schedule shows its mean weights."""
     try:
         with np.load(path) as saved:
@@ -35,7 +35,7 @@ def network_panel(path: Path, caption: str) -> str:
         dense = np.zeros((agents, agents))
         np.add.at(dense, (speakers, listeners), weights)
         if np.count_nonzero(dense) <= _MOST_EDGES:
-            pictures = _graph(dense, names.tolist()) + pictures
+            pictures = _graph(dense, names.tolist(), missing) + pictures
     facts = [counted(agents, "agent")]
     if is_link.any():
         heard = np.bincount(listeners[is_link], minlength=agents) / turns
@@ -43,6 +43,8 @@ def network_panel(path: Path, caption: str) -> str:
         facts.append(f"link weights {_span(weights[is_link] * turns)}")
     if turns > 1:
         facts.append(f"{turns} graphs take turns, and their mean is drawn")
+    if missing:
+        facts.append("drawn as it was given, with the agents that are missing")
     title = f"<h3>{escape(caption)}</h3>" if caption else ""
     return f'{title}<p class="quiet">{"; ".join(facts)}.</p><div class="pair">{pictures}</div>'
 
@@ -89,7 +91,7 @@ def _span(values: np.ndarray) -> str:
     return low if low == high else f"{low} to {high}"
 
 
-def _graph(A: np.ndarray, names: list[str]) -> str:
+def _graph(A: np.ndarray, names: list[str], missing: Sequence[int]) -> str:
     agents = len(A)
     labels = short_names(names)
     longest = max(map(len, labels))
@@ -118,9 +120,10 @@ def _graph(A: np.ndarray, names: list[str]) -> str:
     for agent, name in enumerate(names):
         place = f'font-size="{0.8 * radius:.1f}"'
         place = place if is_inside else _outside(outwards[agent], radius, is_level)
+        kind = ' class="missing"' * (agent in missing)
         shapes.append(
-            f'<g transform="translate({_at(spots[agent])})"><title>{escape(name)}, own weight '
-            f'{A[agent, agent]:.3g}</title><circle r="{radius:.1f}"/>'
+            f'<g{kind} transform="translate({_at(spots[agent])})"><title>{escape(name)}, '
+            f'own weight {A[agent, agent]:.3g}</title><circle r="{radius:.1f}"/>'
             f"<text {place}>{escape(labels[agent])}</text></g>"
         )
     side = max(ring + radius + 12 + _LETTER_WIDTH * longest - 160, 0) * (not is_inside)

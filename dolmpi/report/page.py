@@ -12,10 +12,9 @@ from dolmpi.report import summary
 from dolmpi.report.chart import chart_data, select_cells
 from dolmpi.report.drawings import duration, network_panel, rank_bars
 from dolmpi.report.tables import number, ranking_table, run_tables
-from dolmpi.store.names import REPORT, RUN_MANIFEST, SPEC
+from dolmpi.store.names import REPORT, SPEC
 from dolmpi.store.reading import Study, read_study
-from dolmpi.store.schema import checked
-from dolmpi.wording import by_rows, counted
+from dolmpi.wording import agents_named, by_rows, counted
 
 
 def write_report(folder: str | os.PathLike[str], metric: str | None = None) -> Path:
@@ -49,7 +48,10 @@ def _page(study: Study, metric: str) -> str:
     manifest, selection = study.manifest, select_cells(study.cells, metric)
     spec_path = study.folder / SPEC
     spec = spec_path.read_text(encoding="utf-8", errors="replace") if spec_path.is_file() else ""
-    networks = (network_panel(study.folder / name, text) for name, text in study.networks.items())
+    networks = (
+        network_panel(study.folder / name, text, manifest.get("missing", ()))
+        for name, text in study.networks.items()
+    )
     waiting = manifest.get("seconds_waiting")
     notes = "".join(f"<li>{escape(note)}</li>" for note in manifest.get("notes", ()))
     sections = [
@@ -119,6 +121,10 @@ def _run_outcome(study: Study) -> str:
         where = f"The run diverged at step {trial.last('step'):,.0f}, and has no result"
         return _warning(": ".join(filter(None, [where, reason])) + ".")
     text = ""
+    if missing := manifest.get("missing"):
+        names = dict(enumerate(study.agent_names()))
+        absent = agents_named([names.get(agent, agent) for agent in missing])
+        text += _warning(f"The data of {absent} is missing: this is the answer for the others.")
     if summary.condition(trial) == "growing" and (name := summary.grown_metric(trial)):
         first, last = number(trial.history[name][0]), number(trial.metrics[name])
         text += _warning(f"{name} grew from {first} to {last}: the steps may be too large.")
@@ -127,7 +133,7 @@ def _run_outcome(study: Study) -> str:
     elif reason:
         text += f'<p class="quiet">{escape(reason)}</p>'
     metrics = {name: trial.metrics[name] for name in summary.metric_names(cells)}
-    rows = checked(manifest, {"rows?": {"*": int}}, study.folder / RUN_MANIFEST).get("rows", {})
+    rows = manifest.get("rows", {})
     tiles = "".join(_tiles(heading, own) for heading, own in by_rows(metrics, rows).items())
     return f'{text}<div class="tiles">{tiles}</div>'
 

@@ -5,15 +5,12 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from html import escape
 from itertools import zip_longest
-from pathlib import Path
 from typing import Any
-
-import numpy as np
 
 from dolmpi.report import summary
 from dolmpi.report.chart import Selection
-from dolmpi.store.names import NETWORK, RUN_MANIFEST
-from dolmpi.store.reading import UNREADABLE, Cell, Study
+from dolmpi.store.names import RUN_MANIFEST
+from dolmpi.store.reading import Cell, Study
 from dolmpi.store.schema import checked
 
 _MOST_ROWS = 300
@@ -76,7 +73,7 @@ def run_tables(study: Study) -> Iterator[tuple[str, str]]:
     manifest = checked(study.manifest, forms, study.folder / RUN_MANIFEST)
     for key, (title, heading, note) in _RUN_TABLES.items():
         if columns := manifest.get(key):
-            names = columns.get(heading) or _agent_names(study.folder)
+            names = columns.get(heading) or _present_agents(study)
             yield title, _columns_table({heading: names} | columns, note)
     for title, table in manifest.get("tables", {}).items():
         yield title, _columns_table(table["columns"], table.get("note", ""))
@@ -117,12 +114,9 @@ def _columns_table(columns: dict[str, list[Any]], note: str) -> str:
     return _table(note, "".join(f"<th>{_heading(name)}</th>" for name in columns), rows)
 
 
-def _agent_names(folder: Path) -> list[str]:
-    try:
-        with np.load(folder / NETWORK) as saved:
-            return saved["names"][:_MOST_ROWS].tolist()
-    except UNREADABLE:
-        return []
+def _present_agents(study: Study) -> list[str]:
+    missing = set(study.manifest.get("missing", ()))
+    return [name for agent, name in enumerate(study.agent_names()) if agent not in missing]
 
 
 def _with_bars(values: list[Any]) -> list[str]:

@@ -21,6 +21,7 @@ def _is_name(name: object) -> bool:
 
 
 _TIMES = {"seconds": float, "seconds_waiting": [float]}
+_ENDING = {"reason?": str, "rows?": {"*": int}, "missing?": [int]}
 _RUNNING = {"ranks": int, "notes": [str], "python_objects": [str], "timeline": [(float, float)]}
 _SWEEP = {
     "trials": int,
@@ -82,7 +83,7 @@ def _whole(manifest: Manifest, path: Path) -> Manifest:
     else:
         form = _RUNNING | ({} if status == "running" else {"steps": int})
     times = _TIMES if manifest.keys() & _TIMES else {}
-    return checked(manifest, form | times | {"reason?": str}, path)
+    return checked(manifest, form | times | _ENDING, path)
 
 
 def _from_format_1(manifest: Manifest, path: Path) -> Manifest:

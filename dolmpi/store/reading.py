@@ -34,6 +34,14 @@ class Study:
     networks: dict[str, str]  # a caption for each file
     is_sweep: bool
 
+    def agent_names(self) -> list[str]:
+        """Of a run, with those whose data is missing; none if its network cannot be read."""
+        try:
+            with np.load(self.folder / NETWORK) as saved:
+                return saved["names"].tolist()
+        except UNREADABLE:
+            return []
+
 
 def read_study(folder: Path) -> Study:
     if is_sweep(folder):

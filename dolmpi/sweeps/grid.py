@@ -18,14 +18,12 @@ from dolmpi.options import Options
 from dolmpi.problems.base import Problem
 from dolmpi.spec.file import Table, names_users_code, parse_assignments
 from dolmpi.spec.kinds import kind_of
-from dolmpi.wording import listed
 
 MOST_CELLS = 10_000
 PARTS = {"problem": Problem, "algorithm": Algorithm, "network": Network}
 
 _MANY = list | tuple | range | np.ndarray | Iterator
-_TIMING_KEYS: tuple[str, ...] = ("local_steps", "gossip_rounds", "link_failure", "sleep")
-_TIMING_KEYS += ("compression", "delay", "merge", "damping")
+_GRAPH_KEYS = ("graph", "agents", "rule", "directed", "seed", "probability", "radius", "one_peer")
 
 
 class Point(NamedTuple):
@@ -194,9 +192,9 @@ def _with(table: Any, dotted: str, value: Any) -> Any:
 
 def _changed_network(network: Network, key: str, value: Any) -> Network | Table:
     NetworkOptions.check_keys([key], "network", also=["graph"])
-    if key in _TIMING_KEYS:
+    if key not in _GRAPH_KEYS:
         return network.changed(**{key: value})
     raise InputError(
-        f"a Network that is already built can vary only {listed(_TIMING_KEYS)}, not {key}; "
+        f"a Network that is already built cannot vary {key}, which would change its graph; "
         "give its keys as a dict, or several Networks as the axis 'network'"
     )

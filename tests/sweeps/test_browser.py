@@ -246,6 +246,26 @@ def test_a_table_run_says_which_rows_its_numbers_are_of(visit):
     assert page.locator("#chart circle").count() > 2
 
 
+def test_slow_and_missing_agents_are_named(visit):
+    network = dm.Network(nx.cycle_graph(["a", "b", "c", "d"]), asynchronous=True, slow_agents=[2])
+    spec = {"problem": dm.Bilinear(), "algorithm": dm.DOL(0.05), "network": network, "steps": 100}
+    dm.solve(**spec, out="slow")
+    rows = visit("slow").locator("section:has(h2:text('Who was slow')) tbody tr").all()
+    gradients = {row.locator("th").inner_text(): value(texts(row, "td")[0]) for row in rows}
+    assert min(gradients, key=gradients.get) == "c"
+
+    for agent in range(4):
+        np.savez(f"{agent}.npz", X=np.arange(8.0)[:, None], y=np.arange(8) % 2)
+    Path("links.txt").write_text("a b\nb c\nc d\nd a\n")
+    problem = 'problem = {kind = "auc", data = "{agent}.npz"}'
+    Path("spec.toml").write_text(f"{problem}\nnetwork.graph = 'links.txt'")
+    dm.run("spec.toml", {"without": [1]}, out="missing")
+    page = visit("missing")
+    assert page.text_content(".warning").startswith("The data of agent b is missing")
+    assert texts(page, ".missing text") == ["b"]
+    assert texts(page, "section:has(h2:text('By site')) tbody th") == ["a", "c", "d"]
+
+
 def test_tables_take_odd_names_gaps_and_many_rows(visit):
     dm.solve(dm.Bilinear(), dm.DOL(0.1), nx.path_graph([ODD, "b"]), steps=1, out="run")
     manifest = json.loads(Path("run/run.json").read_text())
