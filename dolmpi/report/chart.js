@@ -29,7 +29,8 @@ function scale(values, isLog, start, end, count, margin) {
   const inDecades = isLog && high - low >= 2;
   const [first, last] = isLog && !inDecades ? [10 ** low, 10 ** high] : [low, high];
   const rough = (last - first) / count, power = 10 ** Math.floor(Math.log10(rough));
-  const gap = Math.max(power * [1, 2, 5, 10].find((m) => 1.001 * m * power >= rough), +inDecades);
+  const isWhole = inDecades || values.every(Number.isInteger);
+  const gap = Math.max(power * [1, 2, 5, 10].find((m) => 1.001 * m * power >= rough), +isWhole);
   const ticks = [];
   for (let at = Math.ceil(first / gap); at * gap <= last + gap / 1e6; at++) {
     ticks.push(inDecades ? 10 ** (at * gap) : at * gap + 0);

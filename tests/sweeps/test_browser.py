@@ -270,6 +270,7 @@ def test_tables_take_odd_names_gaps_and_many_rows(visit):
     dm.solve(dm.Bilinear(), dm.DOL(0.1), nx.path_graph([ODD, "b"]), steps=1, out="run")
     manifest = json.loads(Path("run/run.json").read_text())
     manifest["sites"] = {"rows": [1200, 300], ODD: [0.25, None]}
+    manifest["recoveries"] = {"step": [1500], "ranks": ["0, 2"], "seconds": [0.25]}
     manifest["groups"] = {"group": [f"g{at}" for at in range(1000)], "loss": [0.5] * 1000}
     Path("run/run.json").write_text(json.dumps(manifest))
     dm.write_report("run")
@@ -281,6 +282,8 @@ def test_tables_take_odd_names_gaps_and_many_rows(visit):
         *("b", "300", ""),
     ]
     assert re.findall(r"width:(\d+)%", page.inner_html(sites)) == ["100", "25"]
+    deaths = "section:has(h2:text('Deaths')) tbody :is(th, td)"
+    assert texts(page, deaths) == ["1,500", "0, 2", "0.25"]
     assert "run.json has 700 more rows" in page.text_content(groups)
     assert page.evaluate("document.documentElement.scrollWidth") == 360
 
