@@ -83,9 +83,9 @@ class LateCommunicator(Communicator):
         }
 
     def restore_rows(self, saved: dict[str, np.ndarray]) -> None:
-        """Collective. A run that had one rank saved none."""
+        """Collective."""
         for name, rows in self.rows().items():
-            rows[:] = saved.get(name, 0)
+            rows[:] = saved[name]
         for exchange in self._exchanges.values():
             exchange.start_over()
 

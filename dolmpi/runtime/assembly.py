@@ -143,8 +143,7 @@ def build_communicator(
 ) -> Communicator:
     """Collective: one whose messages suit that executor."""
     site, device = block.site, (block.device or "cpu") if executor == "torch" else None
-    is_simulated = network.options.simulates_delays
-    if network.has_late_messages and (is_simulated or site.world.size > 1):
+    if network.has_late_messages:  # on one rank too, whose run may have had more
         from dolmpi.asynchrony.gossip import LateCommunicator
 
         return LateCommunicator(block, network, clock, cleanup, device)
