@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from dolmpi.errors import InputError
+from dolmpi.wording import byte_size
 
 _PROCESS, _CGROUPS = Path("/proc/self"), Path("/sys/fs/cgroup")
 _LOCAL_RANKS = (
@@ -48,17 +49,19 @@ def require_memory(size: int, what: str, *, on_every_rank: bool = False, ranks: 
         if copies * (int(size) + limit.used) <= limit.size:
             continue
         each = f" on each of this node's {copies} ranks" * (copies > 1)
-        used = f", with {_amount(copies * limit.used)} in use" * (copies * int(size) <= limit.size)
+        used = f", with {byte_size(copies * limit.used)} in use" * (
+            copies * int(size) <= limit.size
+        )
         raise TooLargeError(
-            f"{what} would need {_amount(size)} of memory{each}, "
-            f"and {limit.name} {_amount(limit.size)}{used}"
+            f"{what} would need {byte_size(size)} of memory{each}, "
+            f"and {limit.name} {byte_size(limit.size)}{used}"
         )
 
 
 def memory_limit() -> str:
     """The tightest limit, as a clause."""
     limit = min(_limits(), key=lambda limit: limit.size)
-    return f"{limit.name} {_amount(limit.size)}"
+    return f"{limit.name} {byte_size(limit.size)}"
 
 
 def out_of_memory(error: MemoryError) -> str:
@@ -122,10 +125,3 @@ def _ranks_on_node() -> int:
 def _number(variable: str) -> int:
     text = os.environ.get(variable, "")
     return int(text) if text.isdecimal() else 0
-
-
-def _amount(size: int) -> str:
-    for power, unit in enumerate(("bytes", "kB", "MB", "GB", "TB", "PB", "EB")):
-        if size < 999 * 1000**power:
-            return f"{size / 1000**power:.3g} {unit}"
-    return "more than 999 EB"

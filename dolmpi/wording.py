@@ -18,6 +18,13 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
+def byte_size(size: float) -> str:
+    for power, unit in enumerate(("bytes", "kB", "MB", "GB", "TB", "PB", "EB")):
+        if size < 999 * 1000**power:
+            return f"{size / 1000**power:.3g} {unit}"
+    return "more than 999 EB"
+
+
 def agents_named(agents: Sequence[object]) -> str:
     return f"agent{'s' * (len(agents) > 1)} {listed(agents)}"
 

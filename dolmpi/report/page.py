@@ -14,7 +14,7 @@ from dolmpi.report.drawings import duration, network_panel, rank_bars
 from dolmpi.report.tables import number, ranking_table, run_tables
 from dolmpi.store.names import REPORT, SPEC
 from dolmpi.store.reading import Study, read_study
-from dolmpi.wording import agents_named, by_rows, counted
+from dolmpi.wording import agents_named, by_rows, byte_size, counted
 
 
 def write_report(folder: str | os.PathLike[str], metric: str | None = None) -> Path:
@@ -98,6 +98,10 @@ def _facts(study: Study, spec: str) -> list[str]:
             facts.append(f"{done:,} of {planned:,} done")
     elif cells[0].trials:
         facts.append(counted(int(cells[0].trials[0].last("step")), "step"))
+        if exchanged := cells[0].trials[0].metrics.get("bytes"):
+            facts.append(f"agents exchanged {byte_size(exchanged)}")
+        if sent := manifest.get("wire_bytes"):
+            facts.append(f"this job's ranks sent {byte_size(sent)} with monitor and checkpoints")
     facts.append(counted(manifest.get("ranks", 1), "rank"))
     return [*facts, duration(manifest["seconds"])] if "seconds" in manifest else facts
 

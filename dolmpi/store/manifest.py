@@ -21,7 +21,7 @@ def _is_name(name: object) -> bool:
 
 
 _TIMES = {"seconds": float, "seconds_waiting": [float]}
-_ENDING = {"reason?": str, "rows?": {"*": int}, "missing?": [int]}
+_ENDING = {"reason?": str, "rows?": {"*": int}, "missing?": [int], "wire_bytes?": int}
 _RUNNING = {"ranks": int, "notes": [str], "python_objects": [str], "timeline": [(float, float)]}
 _SWEEP = {
     "trials": int,

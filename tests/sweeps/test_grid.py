@@ -84,6 +84,12 @@ class Damped(dm.Algorithm):
         return self.descend(s, z, self.estimate(s, z) + self.pull * z)
 
 
+def test_a_built_network_can_vary_how_it_is_used():
+    spec = {"problem": dm.Bilinear(), "network": dm.Network(agents=3), "steps": 2}
+    cells, _ = plan(spec, {"network.asynchronous": [False, True]}, 1, {}, 1)
+    assert [cell.spec.network.options.asynchronous for cell in cells] == [False, True]
+
+
 def test_python_objects(game):
     def agent(k):
         return dm.Local(

@@ -119,6 +119,11 @@ def test_a_runs_page_holds_its_history_however_much_is_written(game):
         np.array(curve["against"]["bytes"].split(), float), result.history["bytes"]
     )
     manifest = json.loads(Path("run/run.json").read_text())
+    Path("run/run.json").write_text(json.dumps(manifest | {"wire_bytes": 1_500_000}))
+    facts = " ".join(Page(dm.write_report("run").read_text()).texts)
+    assert (
+        f"exchanged {result.history['bytes'][-1] / 1000:g} kB" in facts and "sent 1.5 MB" in facts
+    )
     Path("run/run.json").write_text(json.dumps(manifest | {"status": "running", "timeline": []}))
     for name in ("history.csv", "network.npz", "spec.toml"):
         whole = Path("run", name).read_bytes()
