@@ -42,6 +42,7 @@ class LateCommunicator(Communicator):
         self._delays = Delays(network.options, site.seed)
         self._is_simulated = network.options.simulates_delays
         self.staleness = np.full(len(self._hosted), network.options.most_staleness)  # all alike
+        self.skipped = 0  # steps that count as taken, though this rank left them out
         self.is_bounded = True  # by that, and not by other means
         self._outgoing, self._incoming = bundles(network, self._hosts, site.world.rank)
         self._exchanges: dict[int, Exchange] = {}  # by the identity of their routes
@@ -104,7 +105,6 @@ class LateCommunicator(Communicator):
         """After an error, other ranks may never take or send what is due."""
         if not error:
             self._drain()
-        self._mailbox.close()
 
     def _drain(self) -> None:
         if self._mailbox:
@@ -123,7 +123,7 @@ class LateCommunicator(Communicator):
         if not exchange.number:
             self._busy_seconds.append(time.perf_counter() - self.waited[0] - self._idle_at)
             self._idle_at += self._busy_seconds[-1]
-        exchange.count = count = step // options.local_steps + 1
+        exchange.count = count = (step + self.skipped) // options.local_steps + 1
         turn = ((count - 1) * self.rounds + exchange.route.round) % len(self._network.turns)
         own = message.cpu().numpy() if self._device else message
         local = self._send(exchange, own, turn)

@@ -24,6 +24,7 @@ class Mailbox:
         """Collective."""
         self._world, self._waited = world, waited
         self._comm = cleanup.enter_context(world.adopt(world.comm.Dup()))
+        cleanup.callback(self._close)
         self._untaken: dict[Stream, deque[MPI.Request]] = defaultdict(deque)
         self._notices: deque[MPI.Request] = deque()
         self._rooms: dict[Stream, np.ndarray] = {}
@@ -80,7 +81,7 @@ class Mailbox:
         self.wait(is_over, np.inf)
         self._world.allgather(None)  # or a quick rank's next message could count as one of these
 
-    def close(self) -> None:
+    def _close(self) -> None:
         with suppress(MPI.Exception):
             for request in self._awaited.values():
                 request.Cancel()

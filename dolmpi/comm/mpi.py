@@ -70,11 +70,16 @@ class MpiWorld(World):
         self._count(value, self.size - 1)
         return self.comm.allgather(value)
 
-    def maximum(self, values: np.ndarray) -> np.ndarray:
+    def start_maximum(self, values: np.ndarray) -> Callable[[], np.ndarray]:
         self._agree()
-        greatest = np.empty_like(values)
-        wait_sleeping(self.comm.Iallreduce(values, greatest, MPI.MAX))
-        return greatest
+        buffers = values, np.empty_like(values)
+        request = self.comm.Iallreduce(*buffers, MPI.MAX)
+
+        def finish() -> np.ndarray:
+            wait_sleeping(request)
+            return buffers[1]
+
+        return finish
 
     def gather(self, value: T) -> list[T]:
         self._agree()

@@ -33,7 +33,11 @@ class World:
 
     def maximum(self, values: np.ndarray) -> np.ndarray:
         """Over all ranks, of each of a few integers. It is quick enough for every step."""
-        return values
+        return self.start_maximum(values)()
+
+    def start_maximum(self, values: np.ndarray) -> Callable[[], np.ndarray]:
+        """`maximum`, which the function that this gives waits for."""
+        return lambda: values
 
     def gather(self, value: T) -> list[T]:
         """Every rank's value on rank 0, and an empty list on the others."""
