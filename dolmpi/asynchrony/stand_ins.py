@@ -5,10 +5,14 @@ extrapolates it along the latest secants, and so is exact on a quadratic problem
 iterates' path.
 """
 
+import math
 from dataclasses import dataclass, fields
 from typing import Any
 
 import numpy as np
+
+from dolmpi.engine.jit import compiled
+from dolmpi.engine.norms import dot
 
 _MOST_SECANTS, _MOST_ENTRIES = 48, 1 << 20  # for each agent
 # The least share of a move that must lie outside the later ones. It bounds how much the fit
@@ -61,7 +65,9 @@ class StandIns:
             floor = 1e3 * np.finfo(pairs.dtype).eps * abs(chain[:, -1, 0])  # below it, rounding
             for at in range(is_noisy, pairs.shape[1]):
                 secant = chain[:, at + 1] - chain[:, at]
-                is_new = (abs(secant[:, 0]) > floor).any(axis=1) & (self.has_latest[rows] | at > 0)
+                is_new = (abs(secant[:, 0]) > floor).any(axis=1) & (
+                    self.has_latest[rows] | (at > 0)
+                )
                 own = rows[is_new]
                 self.secants[own, self.added[own] % count] = secant[is_new]
                 self.added[own] += 1
@@ -72,7 +78,9 @@ class StandIns:
         """Whether each pair lies up too steep a slope, as one from a trial that overshot does. An
         agent's next pair is believed."""
         move, change = (pairs - self.latest[rows]).astype(float).swapaxes(0, 1)
-        is_steep = self._is_steep(rows, move, change) & self.has_latest[rows]
+        metric, weights = self.metric[rows], self.weights[rows]
+        rise, run = (change**2 / metric).sum(axis=1), (metric * move**2).sum(axis=1)
+        is_steep = (weights**2 * rise > _STEEPEST**2 * run) & self.has_latest[rows]
         self.has_doubted[rows] = is_steep & ~self.has_doubted[rows]
         return self.has_doubted[rows]
 
@@ -114,20 +122,28 @@ class StandIns:
         return model
 
     def _orthonormal(self, row: int, secants: np.ndarray, is_noisy: bool) -> np.ndarray:
-        """By Gram-Schmidt (Gay and Schnabel, 1978), with the moves then times the metric. Those
-        that add little, or are too steep to be true here, become zeros."""
-        basis, metric = secants.astype(float), self.metric[row]
-        least = (_LEAST_NEW_IF_NOISY if is_noisy else _LEAST_NEW) ** 2
-        for at, pair in enumerate(basis):
-            whole = (metric * pair[0] ** 2).sum()
-            shares = np.einsum("sc,c->s", basis[:at, 0], metric * pair[0])
-            pair -= np.einsum("s,spc->pc", shares, basis[:at])
-            square, is_steep = (metric * pair[0] ** 2).sum(), self._is_steep(row, *pair)
-            pair[:] = 0 if is_steep or square <= least * whole else pair / np.sqrt(square)
-        basis[:, 0] *= metric
-        return basis
+        """With the moves then times the metric."""
+        basis, root = secants.astype(float), np.sqrt(self.metric[row])
+        basis *= root, 1 / root
+        least = _LEAST_NEW_IF_NOISY if is_noisy else _LEAST_NEW
+        _orthonormalise(basis, least, _STEEPEST / self.weights[row])
+        return basis * root
 
-    def _is_steep(self, rows: Any, move: np.ndarray, change: np.ndarray) -> Any:
-        metric, weight = self.metric[rows], self.weights[rows]
-        rise, run = (change**2 / metric).sum(axis=-1), (metric * move**2).sum(axis=-1)
-        return ~(weight**2 * rise <= _STEEPEST**2 * run)
+
+@compiled
+def _orthonormalise(pairs: np.ndarray, least_new: float, steepest: float) -> None:
+    """The moves, by Gram-Schmidt (Gay and Schnabel, 1978). Pairs that add little, or are too steep
+    to be true here, become zeros."""
+    for at in range(len(pairs)):
+        move, change = pairs[at, 0], pairs[at, 1]
+        whole = dot(move, move)
+        for before in range(at):
+            share = dot(pairs[before, 0], move)
+            for column in range(len(move)):
+                move[column] -= share * pairs[before, 0, column]
+                change[column] -= share * pairs[before, 1, column]
+        square = dot(move, move)
+        is_kept = square > least_new**2 * whole and dot(change, change) <= steepest**2 * square
+        for column in range(len(move)):
+            move[column] = move[column] / math.sqrt(square) if is_kept else 0.0
+            change[column] = change[column] / math.sqrt(square) if is_kept else 0.0
