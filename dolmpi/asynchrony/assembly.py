@@ -1,6 +1,7 @@
 """The parts that an asynchronous run has in place of the usual ones."""
 
 from dataclasses import replace
+from typing import Any
 
 from dolmpi.algorithms import BUILT_IN, Algorithm, OptimizerDiffusion
 from dolmpi.algorithms.controller import Controller, Controls
@@ -8,6 +9,7 @@ from dolmpi.asynchrony.guard import Guard
 from dolmpi.asynchrony.solver import StaleSolver
 from dolmpi.network import Network
 from dolmpi.network.compression import BITS
+from dolmpi.problems.base import Block
 
 
 def with_late_messages(algorithm: Algorithm, network: Network) -> tuple[Algorithm, Network]:
@@ -35,8 +37,13 @@ def with_late_messages(algorithm: Algorithm, network: Network) -> tuple[Algorith
 
 def controller(algorithm: Algorithm, controls: Controls) -> Controller:
     """Collective."""
-    block = controls.block
+    block: Any = controls.block
     if not block.open_ended:
+        return algorithm.controller(controls)
+    if type(block.inner).precondition is not Block.precondition:
+        # It ends in tens of steps, as it keeps fitting its coordinates to all agents' rows.
+        block.source.staleness[:] = 0
+        block.notes = [*block.notes, "on a table the default solver waits for slow agents"]
         return algorithm.controller(controls)
     if algorithm.mu_x is None and not block.noisy:
         return Guard(StaleSolver(controls), controls, watches=False)

@@ -88,15 +88,17 @@ class AsynchronousBlock:
 
     def stragglers(self) -> dict[str, np.ndarray]:
         """Collective: see `Result.stragglers`."""
-        tally = self.source.tally
+        tally, worker = self.source.tally, self.source.worker
+        own = np.full((len(tally), 1), worker.seconds / max(worker.jobs, 1) / len(tally))
         messages = self.late.rows()["tally"] if self.late else np.zeros((len(tally), 2))
-        everyone = np.concatenate(self.inner.site.world.allgather(np.hstack([tally, messages])))
-        fresh, stale, oldest, steps, due, late = everyone.T
+        everyone = np.concatenate(self.inner.site.world.allgather(np.hstack([tally, messages, own])))
+        fresh, stale, oldest, steps, due, late, seconds = everyone.T
         return {
             "gradients": fresh.astype(int),
             "stale_steps": stale / np.maximum(steps, 1),
             "oldest": oldest.astype(int),
             "late_messages": late / np.maximum(due, 1),
+            **({} if self._options.simulates_delays else {"seconds_a_gradient": seconds}),
         }
 
     def close(self) -> None:

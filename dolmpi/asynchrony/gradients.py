@@ -197,6 +197,10 @@ class SkippedGradients:
         compute, key, tally = self._block.gradients(queries), int(queries[0].key), self.tally
         outs: list[Any] = [query.out for query in queries]
 
+        def job() -> None:
+            for op in compute:
+                op()
+
         def serve() -> None:
             tally[:, 3] += 1
             if key in self._kept and self._age < self._staleness and self._is_behind():
@@ -206,8 +210,7 @@ class SkippedGradients:
                 tally[:, 1], tally[:, 2] = tally[:, 1] + 1, np.maximum(tally[:, 2], self._age)
                 self._costs[_CALLS] -= len(outs) * len(tally)
                 return
-            for op in compute:
-                op()
+            self.worker.timed(job)
             self._kept[key], self._age = [1 * out for out in outs], 0
             tally[:, 0] += 1
 

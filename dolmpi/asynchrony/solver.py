@@ -10,7 +10,6 @@ from dolmpi.algorithms.adaptive.solver import Solver
 from dolmpi.algorithms.controller import Controls, Verdict
 from dolmpi.asynchrony.gradients import StaleGradients
 from dolmpi.engine.machine import EXACT
-from dolmpi.problems.base import Block
 
 _WORTH_ADOPTING = 2  # news that would change the residual by so many times itself
 _MARGIN = 20  # by which a stand-in's base must be closer to the answer than the accuracy
@@ -46,9 +45,7 @@ class StaleSolver(Solver):
         self._source: StaleGradients = block.source
         self._models, self._source.holds_models = self._source.stand_ins, True
         self._weights = self._models.weights
-        self._has_coordinates = type(block.inner).precondition is not Block.precondition
         self._step = 0
-        vars(block)["precondition"] = self._precondition
 
     def _begin(self) -> Verdict | None:
         source = self._source
@@ -129,17 +126,3 @@ class StaleSolver(Solver):
         self._stopping.halved_to, self._stopping.halved_at = math.inf, self._step
         self._cycle.asked_at = math.inf
         self._restart(z, None)
-
-    def _precondition(self, points: np.ndarray, step: int, residual: float) -> np.ndarray | None:
-        """New coordinates need every agent's data, so they are offered rarely while one is slow."""
-        block: Any = self._block
-        source = self._source
-        if not self._has_coordinates:
-            return None
-        is_due = step % max(source.staleness[0], 1) < self._cycle.length
-        if not is_due and self._controls.reduce(source.is_behind[:, None].astype(int))[0]:
-            return None
-        source.settle()
-        if (moved := block.inner.precondition(points, step, residual)) is not None:
-            self._models.forget()
-        return moved

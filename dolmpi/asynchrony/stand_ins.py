@@ -53,10 +53,6 @@ class StandIns:
     def state(self) -> dict[str, np.ndarray]:
         return {each.name: getattr(self, each.name) for each in fields(self)}
 
-    def forget(self) -> None:
-        """As when the problem has changed its coordinates."""
-        self.added[:] = self.has_latest[:] = self.is_held[:] = self.has_news[:] = 0
-
     def learn(self, rows: np.ndarray, pairs: np.ndarray, is_noisy: bool) -> None:
         """Take in `pairs[i, j]`, the j-th on one sample, for agent `rows[i]`. Noisy gradients give
         secants only within a sample."""

@@ -26,13 +26,19 @@ class Worker:
     def __init__(self, site: Site) -> None:
         self._site = site
         self.due = np.zeros(len(site.hosted), np.int64)
+        self.seconds, self.jobs = 0.0, 0  # in this process, if the clock counts
 
     def idle(self, is_busy: np.ndarray) -> np.ndarray:
         """The agents that can begin a job."""
         return ~is_busy
 
     def begin(self, job: Job, rows: np.ndarray, counts: np.ndarray) -> None:
+        self.timed(job)
+
+    def timed(self, job: Job) -> None:
+        began = time.perf_counter()
         job()
+        self.seconds, self.jobs = self.seconds + time.perf_counter() - began, self.jobs + 1
 
     def ready(self, counts: np.ndarray, is_needed: np.ndarray, is_patient: bool) -> np.ndarray:
         """The agents whose jobs are done. It waits for those that are needed, and, if it is
@@ -70,7 +76,7 @@ class ThreadWorker(Worker):
         super().__init__(site)
         self._pool = ThreadPoolExecutor(1, "dolmpi-gradients")
         self._future: Future | None = None
-        self._seconds: deque[float] = deque(maxlen=5)
+        self._latest: deque[float] = deque(maxlen=5)  # jobs' seconds
         self._usual, self._was_on_time = math.inf, True
         self._switch_seconds = sys.getswitchinterval()
         sys.setswitchinterval(_SWITCH_SECONDS)
@@ -79,7 +85,7 @@ class ThreadWorker(Worker):
         return np.full(len(is_busy), not is_busy.any())
 
     def begin(self, job: Job, rows: np.ndarray, counts: np.ndarray) -> None:
-        self._future = self._pool.submit(self._timed, job, np.geterr())
+        self._future = self._pool.submit(self._work, job, np.geterr())
 
     def ready(self, counts: np.ndarray, is_needed: np.ndarray, is_patient: bool) -> np.ndarray:
         if future := self._future:
@@ -91,11 +97,11 @@ class ThreadWorker(Worker):
             if future.done() or is_needed.any():
                 self._future = None
                 future.result()
-                self._was_on_time = self._seconds[-1] <= self._deadline()
+                self._was_on_time = self._latest[-1] <= self._deadline()
         return np.full(len(counts), self._future is None)
 
     def is_slow(self) -> np.ndarray:
-        own = statistics.median_low(self._seconds or [math.inf])
+        own = statistics.median_low(self._latest or [math.inf])
         self._usual = statistics.median_low(self._site.world.allgather(own))
         return np.full(len(self.due), own > self._deadline())
 
@@ -109,8 +115,8 @@ class ThreadWorker(Worker):
     def _deadline(self) -> float:
         return _SLOW * self._usual + _JITTER_SECONDS
 
-    def _timed(self, job: Job, errors: Any) -> None:
-        began = time.perf_counter()
+    def _work(self, job: Job, errors: Any) -> None:
+        before = self.seconds
         with np.errstate(**errors):
-            job()
-        self._seconds.append(time.perf_counter() - began)
+            self.timed(job)
+        self._latest.append(self.seconds - before)

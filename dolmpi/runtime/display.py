@@ -159,15 +159,20 @@ def _table(key: str, columns: Mapping[str, np.ndarray]) -> list[str]:
     return [f"{heading}:", textwrap.indent(aligned(rows), "  ")]
 
 
-def _stragglers(table: dict[str, Any]) -> list[str]:
+def _stragglers(table: dict[str, np.ndarray]) -> list[str]:
     """The slowest few."""
+    seconds = table.get("seconds_a_gradient", np.ones(1))
+    kinds = (
+        ("slow, against the median", seconds / (np.median(seconds) or 1), 1.5, "{:.1f} times"),
+        ("steps without its gradient", table["stale_steps"], 0.01, "{:.0%}"),
+        ("late messages", table["late_messages"], 0.01, "{:.0%}"),
+    )
     lines = []
-    for name, what in (("stale_steps", "gradients"), ("late_messages", "messages")):
-        shares = table[name].tolist()
-        worst = sorted(range(len(shares)), key=shares.__getitem__, reverse=True)
-        slow = [f"agent {at} {shares[at]:.0%}" for at in worst if shares[at] >= 0.01]
-        lines += [f"late {what}: {listed(slow, 4)}"] if slow else []
-    return lines or ["no agent was late"]
+    for name, values, least, form in kinds:
+        worst = (at for at in np.argsort(-values, kind="stable") if values[at] >= least)
+        if slow := listed((f"agent {at} ({form.format(values[at])})" for at in worst), 3):
+            lines.append(f"{name}: {slow}")
+    return lines or ["no agent was slow"]
 
 
 def _metrics(metrics: dict[str, float]) -> str:

@@ -91,7 +91,7 @@ class Result:
         groups: the same for each value of a table's `group` column.
         stragglers: of an asynchronous run, with an entry for each agent: the `gradients` that it
             computed, the share of `stale_steps`, the age of the `oldest` gradient that served, in
-            steps, and the share of its `late_messages`.
+            steps, the share of its `late_messages`, and its rank's mean `seconds_a_gradient`.
         missing: the agents whose data the answer lacks. `hosted` and `sites` count only the others.
         best_step: for PyTorch, the step whose model the modules hold.
         tol: the tolerance that was asked for.
