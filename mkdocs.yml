@@ -43,6 +43,7 @@ nav:
   - Runs:
       - docs/running.md
       - docs/networks.md
+      - docs/stragglers.md
       - docs/algorithms.md
       - docs/sweeps.md
       - docs/report.md

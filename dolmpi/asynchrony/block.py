@@ -91,7 +91,9 @@ class AsynchronousBlock:
         tally, worker = self.source.tally, self.source.worker
         own = np.full((len(tally), 1), worker.seconds / max(worker.jobs, 1) / len(tally))
         messages = self.late.rows()["tally"] if self.late else np.zeros((len(tally), 2))
-        everyone = np.concatenate(self.inner.site.world.allgather(np.hstack([tally, messages, own])))
+        everyone = np.concatenate(
+            self.inner.site.world.allgather(np.hstack([tally, messages, own]))
+        )
         fresh, stale, oldest, steps, due, late, seconds = everyone.T
         return {
             "gradients": fresh.astype(int),

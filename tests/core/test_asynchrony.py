@@ -124,7 +124,9 @@ def test_delays_follow_the_seed_and_a_resume_changes_no_bit(algorithm, noise, tm
 
 def test_the_summary_and_the_folder_say_who_was_slow(tmp_path, caplog, capsys):
     result = dm.solve(Linear().problem(), network=network(slow_agents=[6]), out=tmp_path)
-    assert "steps without its gradient: agent 6 (100%)" in caplog.text + "".join(capsys.readouterr())
+    assert "steps without its gradient: agent 6 (100%)" in caplog.text + "".join(
+        capsys.readouterr()
+    )
     saved = json.loads((tmp_path / "run.json").read_text())["stragglers"]
     assert saved == {name: own.tolist() for name, own in result.stragglers.items()}
 
