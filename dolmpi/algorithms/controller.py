@@ -19,8 +19,11 @@ Common = dict[str, Any]  # arrays, or what JSON can hold; the same on every rank
 
 
 class Verdict(NamedTuple):
-    outcome: Literal["solved", "stalled", "no solution", "diverged"]
+    outcome: Literal["solved", "stalled", "no solution", "diverged", "near"]
     reason: str  # for the user: what was seen, and what to try
+
+
+NEAR = Verdict("near", "")  # it ends nothing, but has `tol` tested now
 
 
 @dataclass(frozen=True)

@@ -107,7 +107,7 @@ def _exchanges(network: Network) -> str:
     if options.damping != 1:
         parts.append(f"are damped to {options.damping:g}")
     slower = f"; to stay stable, steps are {network.step_factor:g} of those given"
-    return f"messages {' and '.join(parts) or 'are whole'}{slower * (network.step_factor < 1)}"
+    return f"messages {', '.join(parts) or 'are whole'}{slower * (network.step_factor < 1)}"
 
 
 def stepped_block(block: Block, network: Network) -> Block:

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from dolmpi.algorithms.controller import Controls, Verdict
+from dolmpi.algorithms.controller import NEAR, Controls, Verdict
 from dolmpi.comm.world import World
 from dolmpi.engine.machine import new_clock
 from dolmpi.engine.segments import LONGEST_STRETCH
@@ -24,6 +24,7 @@ from dolmpi.runtime.assembly import (
     prepare,
     stepped_block,
 )
+from dolmpi.runtime.extra_checks import ExtraChecks
 from dolmpi.runtime.monitor import Monitor
 from dolmpi.runtime.precompile import precompile
 from dolmpi.runtime.recorder import Recorder
@@ -75,6 +76,7 @@ class Run:
         self.communicator = build_communicator(block, network, clock, executor, cleanup)
         costs = self.communicator.costs
         self.monitor = Monitor(block, spec)
+        self._extra_checks = ExtraChecks(self.monitor, block, spec)
         self.recorder = Recorder(block, clock, costs)
         self.program = build_program(spec, block, self.communicator, self.recorder, clock, executor)
         limits = settings.most_steps, settings.tol, settings.is_fixed, settings.steps is None
@@ -220,7 +222,10 @@ class Run:
         recorder.every[0], buffer_full = every, (first // every + recorder.capacity) * every
         longest = min(most, self.stretch, LONGEST_STRETCH) if first else 1
         stop = int(min(first + longest, until, buffer_full, check))
-        verdict = self._run_until(stop)
+        extra = self._extra_checks.next_after(first)
+        verdict = self._run_until(int(min(stop, extra)))
+        if verdict is NEAR:
+            verdict, extra = None, self.steps
         if (verdict or self.steps == last) and self.steps % every:
             recorder.record_now(self.program.points())
         if not first and not len(recorder):
@@ -230,6 +235,8 @@ class Run:
                 monitor.measure_scale(records)
         is_check = bool(verdict) or self.steps == check
         seen = self._monitor(is_check) if len(recorder) else None
+        if self.steps == extra and not is_check:
+            seen = self._extra_checks.make(self.steps, self._evaluate) or seen
         elapsed = max(time.perf_counter() - began, 1e-9)
         if first or self.stretch == 1:  # a sweep's trial starts at the pace of the last
             stretch = int(self._stretch_seconds * (self.steps - first) / elapsed)

@@ -107,7 +107,8 @@ def test_four_bits_solve_a_bilinear_game_on_a_directed_graph_in_a_tenth_of_the_b
         for name in ("none", "4bit")
     )
     assert coded.status == "converged" and error(coded, solution) < 1e-9
-    assert coded.history["bytes"][-1] < plain.history["bytes"][-1] / (10 if algorithm else 7)
+    assert coded.history["bytes"][-1] < plain.history["bytes"][-1] / 10
+    assert coded.steps < 1.3 * plain.steps
 
 
 @pytest.mark.parametrize("seed", [2, 4, 7])
@@ -214,6 +215,16 @@ def test_one_peer_a_round_uses_every_link_and_keeps_the_mean(agents, seed, is_di
     np.testing.assert_array_equal(turns.sum(axis=0) > 0, links)
     assert (turns > 0).sum(axis=1).max() <= 2
     assert np.allclose(turns.sum(axis=1), 1) and np.allclose(turns.sum(axis=2), 1)
+
+
+@pytest.mark.parametrize("algorithm", [dm.DOL(0.3, tracking=True), None])
+def test_a_run_stops_between_its_records_and_a_resumed_one_at_the_same_step(algorithm, tmp_path):
+    parts = bilinear_game(4, 100)[0], algorithm, dm.Network(agents=4, compression="4bit")
+    whole = solve(*parts, tol=1e-5, budget=2000)
+    assert whole.status == "converged" and whole.steps % 10
+    solve(*parts, tol=1e-5, budget=whole.steps * 3 // 4, out=tmp_path / "run")
+    resumed = dm.resume(tmp_path / "run", changes={"budget": 2000}, verbose=False)
+    np.testing.assert_equal(resumed.history, whole.history)
 
 
 def test_a_codec_from_a_file_or_from_python_is_resumed(tmp_path):

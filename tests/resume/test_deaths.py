@@ -117,6 +117,14 @@ def test_the_run_outlives_rank_0(finish):
 
 
 @system
+def test_compressed_messages_under_way_do_not_change_the_outcome(finish):
+    Path("spec.toml").write_text(SPEC + 'network.compression = "4bit"\nnetwork.delay = 1\n')
+    code, _, errors = finish(*RUN, "-n", 3, ACTS={1: (700, "kill()")})
+    assert code == 0 and Path("done-1").exists(), errors
+    assert_unbroken()
+
+
+@system
 def test_a_script_with_no_folder_goes_on_from_copies_and_solves_again(finish, tolerant):
     code, _, errors = finish(*tolerant, ACTS={0: (700, "kill()"), 2: (700, "kill()")})
     assert code == 0 and "goes on from step" in errors and "from step 0" not in errors, errors

@@ -13,7 +13,7 @@ from dolmpi.algorithms.adaptive.secants import Secants
 from dolmpi.algorithms.adaptive.space import Space
 from dolmpi.algorithms.adaptive.stopping import Sizes, Stopping, norm
 from dolmpi.algorithms.adaptive.tuning import Tuning
-from dolmpi.algorithms.controller import Common, Controls, Rows, Verdict
+from dolmpi.algorithms.controller import NEAR, Common, Controls, Rows, Verdict
 from dolmpi.memory import require_memory
 
 _VECTORS = 50  # of float64 for each agent, with the fewest secants
@@ -195,6 +195,10 @@ class Solver:
         elif controls.may_give_up and (stall := stopping.stalled(step, verdicts.OTHER_PROBLEMS)):
             is_final = controls.tol is None and self._tested(points, stopping.is_close)
             return verdict or is_final or stall
+        options = controls.network.options  # a compressed run's checks are far apart
+        is_due = options.compression and not options.asynchronous and residual < cycle.asked_at / 3
+        if is_due and controls.tol and residual < controls.tol:
+            cycle.asked_at, verdict = residual, NEAR
         return verdict
 
     def _tested(self, points: np.ndarray, passes: bool) -> Verdict | None:
