@@ -52,6 +52,7 @@ class Copies:
         self._agents = links.first_agent + np.arange(hosted)
         self.own = [self.places(self._agents, turn) for turn in range(turns)]
         self._unsent = np.zeros((hosted * plan.feedback, width), dtype)
+        self._errors = np.empty((hosted * bool(compression), width), dtype)
         self._memory = np.zeros((hosted, self.coder.remembers), dtype)
         self.has_begun = np.zeros((hosted, 1), dtype)
         self.is_current = False  # whether the copies of other ranks' agents are
@@ -92,7 +93,7 @@ class Copies:
         starts, is_plain = np.arange(len(rows)) * room, np.full(len(rows), self._is_plain)
         buffer, ends = np.empty(len(rows) * room, np.uint8), starts.copy()
         if not self._is_plain:
-            errors = np.empty(rows.shape, rows.dtype)
+            errors = self._errors
             _subtract(rows, own, self._largest, errors, is_plain)
             self.coder.write(errors, Bytes(buffer, ends), self._memory)
             is_plain |= ends - starts >= self.capacity

@@ -23,14 +23,16 @@ class Codec:
     message. What it loses is sent later, so it need only be closer to the values than zero is, at
     any scale. Its error on random numbers sets the damping. Both methods must be deterministic.
 
-    >>> import numpy as np, dolmpi as dm
-    >>> class Signs(dm.Codec):
-    ...     def encode(self, values):
-    ...         return np.float64(abs(values).mean()).tobytes() + np.packbits(values > 0).tobytes()
-    ...     def decode(self, message, shape):
-    ...         signs = np.unpackbits(np.frombuffer(message[8:], np.uint8), count=np.prod(shape))
-    ...         return np.frombuffer(message[:8]) * (2.0 * signs - 1)
-    >>> network = dm.Network("ring", agents=4, compression=Signs())
+    Examples:
+        >>> class Signs(dm.Codec):
+        ...     def encode(self, values):
+        ...         return np.float64(abs(values).mean()).tobytes() + bytes(np.packbits(values > 0))
+        ...     def decode(self, message, shape):
+        ...         bits = np.unpackbits(np.frombuffer(message[8:], np.uint8), count=np.prod(shape))
+        ...         return np.frombuffer(message[:8]) * (2.0 * bits - 1)
+        >>> network = dm.Network("ring", agents=4, compression=Signs())
+        >>> dm.solve(dm.Bilinear(), dm.DOL(0.2), network, steps=500).metrics["mse"] < 0.01
+        True
     """
 
     def encode(self, values: np.ndarray) -> bytes | np.ndarray:

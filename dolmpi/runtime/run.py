@@ -242,6 +242,10 @@ class Run:
             stretch = int(self._stretch_seconds * (self.steps - first) / elapsed)
             self.stretch = min(max(stretch, 1), 32 * self.stretch)
         self._agree(self._judge(seen, verdict))
+        # Or its last checkpoint could be larger than all of its messages.
+        is_light = self.status is Status.CONVERGED and self.spec.network.options.compression
+        if is_light and hasattr(self.controller, "forget"):
+            self.controller.forget(self.steps)
         self.seconds += elapsed
         if len(self.timeline) > 2 and self.seconds < 1.02 * self.timeline[-2][1]:
             self.timeline.pop()

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from jobs import checkpoints
 from problems.monotone import draw_case
 from reference import directed_matrix
 
@@ -225,6 +226,13 @@ def test_a_run_stops_between_its_records_and_a_resumed_one_at_the_same_step(algo
     solve(*parts, tol=1e-5, budget=whole.steps * 3 // 4, out=tmp_path / "run")
     resumed = dm.resume(tmp_path / "run", changes={"budget": 2000}, verbose=False)
     np.testing.assert_equal(resumed.history, whole.history)
+
+
+def test_a_converged_run_saves_little_and_can_still_go_further(tmp_path):
+    (game, solution), network = bilinear_game(4, 100), dm.Network(agents=4, compression="4bit")
+    first = solve(game, None, network, tol=1e-5, out=tmp_path / "run")
+    assert checkpoints(tmp_path / "run")[-1].stat().st_size < 25 * first.iterates.nbytes
+    assert error(dm.resume(tmp_path / "run", tol=1e-10, verbose=False), solution) < 1e-9
 
 
 def test_a_codec_from_a_file_or_from_python_is_resumed(tmp_path):

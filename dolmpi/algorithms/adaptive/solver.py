@@ -99,6 +99,14 @@ class Solver:
         saving.load(self._parts(), rows, common)
         self._block.extra_passes = self._block.reduced_bytes = 0.0  # the checkpoint has billed them
 
+    def forget(self, step: int) -> None:
+        """Drop the secants, which are most of the state. Any further steps begin a new search."""
+        hosted, width = self._cycle.trial.shape
+        self._secants = Secants.empty(hosted, self._controls.network.agents, width, self._unknowns)
+        if not self._cycle.outcome:
+            self._cycle.stop = step + self._cycle.length
+            self._restart(self._search.point * self._root, None)
+
     def _parts(self) -> dict[str, object]:
         names = "cycle", "tuning", "search", "secants", "stopping"
         return {name: getattr(self, f"_{name}") for name in names}
