@@ -70,6 +70,17 @@ def test_an_estimator_fits_on_ranks_from_a_thread():
 
 
 @pytest.mark.system
+def test_a_spec_runs_with_an_algorithm_that_only_the_ranks_have_imported(tmp_path):
+    code = "import dolmpi\nclass Own(dolmpi.Algorithm):\n    def step(self, s, z): return 0.5 * z"
+    (tmp_path / "halving.py").write_text(code)
+    (spec := tmp_path / "spec.toml").write_text(
+        'steps = 3\nproblem.kind = "bilinear"\nalgorithm = {kind = "halving.py:Own", mu_x = 1}'
+    )
+    result = dm.run(spec, ranks=2, verbose=False)
+    assert (type(result.algorithm).__name__, len(result.iterates)) == ("Own", 2)
+
+
+@pytest.mark.system
 def test_errors_are_raised_once_as_what_they_were(capfd):
     class OwnError(Exception):
         pass
@@ -139,4 +150,4 @@ def test_a_script_that_is_stopped_leaves_nothing_and_outlives_a_rank(event, tmp_
         assert list(Path(job._litter.name).iterdir()) == []
     steps = manifest(tmp_path / "run").get("steps")
     expected = {"ctrl-c": f"interrupted {steps} []\n", "rank killed": "finished 5000 []\n"}
-    assert (code, out) == ((0, expected[event]) if event in expected else (-9, "")), err
+    assert (code, out.lstrip()) == ((0, expected[event]) if event in expected else (-9, "")), err

@@ -15,6 +15,7 @@ from dolmpi.options import option
 from dolmpi.problems.base import Block
 from dolmpi.problems.batches import batch_row, draw_batch, served_players
 from dolmpi.problems.least_risk import LeastRisk
+from dolmpi.problems.linear import ordered_pairs
 from dolmpi.problems.pooled_rows import PooledRows
 from dolmpi.problems.risk import Risk
 from dolmpi.problems.site import Site
@@ -178,7 +179,7 @@ class AUCBlock(TabularBlock):
             np.sort(np.concatenate(own), kind="stable") for own in zip(*parts, strict=True)
         )
         pairs = len(positives) * len(negatives)
-        return _ordered_pairs(positives, negatives) / pairs if pairs else np.nan
+        return ordered_pairs(positives, negatives) / pairs if pairs else np.nan
 
 
 class _PreconditionedAUC(LeastRisk):
@@ -189,16 +190,3 @@ class _PreconditionedAUC(LeastRisk):
         high, low = self.table.mean_scores(z[:-1])
         stretch = 1 + np.clip(high - low, 0, 2) / 2
         return np.append(z[:-1], [high, low, low - high]) / stretch
-
-
-@compiled
-def _ordered_pairs(positives: np.ndarray, negatives: np.ndarray) -> float:
-    below = not_above = total = 0
-    for score in positives:
-        while below < len(negatives) and negatives[below] < score:
-            below += 1
-        not_above = max(not_above, below)
-        while not_above < len(negatives) and negatives[not_above] <= score:
-            not_above += 1
-        total += below + not_above
-    return total / 2

@@ -8,7 +8,9 @@ from typing import Any
 import numpy as np
 
 from dolmpi.data.shard import Shard
+from dolmpi.problems import logistic
 from dolmpi.problems.base import Breakdown
+from dolmpi.problems.linear import ordered_pairs
 from dolmpi.problems.pooled_rows import owners
 
 Columns = dict[str, np.ndarray]
@@ -21,20 +23,18 @@ def break_down(block: Any, z: np.ndarray) -> Breakdown:
     sites = {"site": np.array(dataset.site_names)} if dataset.site_names else {}
     groups = {"group": np.array(dataset.group_names)} if count else {}
     for prefix, shard in block.shards().items():
-        scores, hosted = block.scores(shard, z), len(shard.bounds) - 1
+        scores = block.scores(shard, z)
         means, rates = _ratios(block, shard, scores)
         own = _columns(means, np.diff(shard.bounds), owners(shard))
         if block.output == "auc":
-            own["auc"] = _areas(scores, shard.target > 0, owners(shard), hosted)
+            own["auc"] = _areas(scores, shard.target > 0, own["rows"])
         parts = world.allgather(own)
         sites |= {prefix + name: np.concatenate([each[name] for each in parts]) for name in own}
         if count:
             pooled = _by_group(block, shard, scores, means | rates)
             groups |= {prefix + name: column for name, column in pooled.items()}
-    rows = {"training": int(dataset.counts.sum())}
-    return Breakdown(
-        rows | ({"test": dataset.test_rows} if dataset.test_rows else {}), sites, groups
-    )
+    rows = {"training": int(dataset.counts.sum()), "test": dataset.test_rows}
+    return Breakdown({kind: count for kind, count in rows.items() if count}, sites, groups)
 
 
 def _ratios(block: Any, shard: Shard, scores: np.ndarray) -> tuple[Ratios, Ratios]:
@@ -50,9 +50,9 @@ def _ratios(block: Any, shard: Shard, scores: np.ndarray) -> tuple[Ratios, Ratio
         losses = np.logaddexp.reduce(scores) - scores[classes, np.arange(len(target))]
         return {"loss": (losses, every), "accuracy": (scores.argmax(0) == classes, every)}, {}
     chosen, is_positive = scores > 0, target > 0
-    means = (
-        {"loss": (np.logaddexp(0, -target * scores), every)} if block.output == "logistic" else {}
-    )
+    means = {}
+    if block.output == "logistic":
+        means["loss"] = logistic.losses(target * scores), every
     return means | {"accuracy": (chosen == is_positive, every)}, {
         "positive_rate": (chosen, every),
         "true_positive_rate": (chosen & is_positive, is_positive),
@@ -76,24 +76,23 @@ def _divided(ratios: Ratios, rows: np.ndarray, sums: list[np.ndarray]) -> Column
 def _by_group(block: Any, shard: Shard, scores: np.ndarray, ratios: Ratios) -> Columns:
     world, count = block.site.world, len(block.dataset.group_names)
     per_row = [np.ones(len(shard.target)), *(part for pair in ratios.values() for part in pair)]
-    rows, *sums = (block.sums(shard, [own], shard.groups, count)[0, :] for own in per_row)
+    rows, *sums = (block.sums(shard, [own], shard.groups, count)[0] for own in per_row)
     columns = _divided(ratios, rows, sums)
     if block.output == "auc":
         order = np.argsort(scores)
         if parts := world.gather((scores[order], shard.target[order] > 0, shard.groups[order])):
             pooled, is_positive, groups = map(np.concatenate, zip(*parts, strict=True))
-            columns["auc"] = _areas(pooled, is_positive, groups, count)
+            order = np.argsort(groups)
+            columns["auc"] = _areas(pooled[order], is_positive[order], columns["rows"])
     return world.broadcast(columns)
 
 
-def _areas(
-    scores: np.ndarray, is_positive: np.ndarray, cells: np.ndarray, count: int
-) -> np.ndarray:
-    """Each cell's AUC, from its rows' ranks; ties count half."""
-    distinct, levels = np.unique(scores, return_inverse=True)
-    _, places, ties = np.unique(cells * len(distinct) + levels, False, True, True)
-    rows, positives = np.bincount(cells, minlength=count), np.bincount(cells, is_positive, count)
-    ranks = (ties.cumsum() - (ties - 1) / 2)[places] - (rows.cumsum() - rows)[cells]
-    ordered = np.bincount(cells, ranks * is_positive, count) - positives * (positives + 1) / 2
-    pairs = positives * (rows - positives)
-    return ordered / np.where(pairs > 0, pairs, np.nan)
+def _areas(scores: np.ndarray, is_positive: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+    """The AUC of each run of so many rows; ties count half."""
+
+    def area(own: np.ndarray, chosen: np.ndarray) -> float:
+        high, low = np.sort(own.compress(chosen)), np.sort(own.compress(~chosen))
+        return ordered_pairs(high, low) / pairs if (pairs := len(high) * len(low)) else np.nan
+
+    cuts = np.cumsum(sizes)[:-1]
+    return np.array(list(map(area, np.split(scores, cuts), np.split(is_positive, cuts))))

@@ -70,3 +70,17 @@ def score_curvatures(
                 square += image[at] * image[at]
             found[0, agent] = norm = math.sqrt(square)
     return found
+
+
+@compiled
+def ordered_pairs(positives: np.ndarray, negatives: np.ndarray) -> float:
+    """Of two sorted lists of scores: in how many pairs the first is higher. Ties count half."""
+    below = not_above = total = 0
+    for score in positives:
+        while below < len(negatives) and negatives[below] < score:
+            below += 1
+        not_above = max(not_above, below)
+        while not_above < len(negatives) and negatives[not_above] <= score:
+            not_above += 1
+        total += below + not_above
+    return total / 2

@@ -9,6 +9,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import cloudpickle
+
 from dolmpi.errors import InputError
 from dolmpi.log import log
 from dolmpi.supervision import failure
@@ -30,7 +32,11 @@ def main(folder: Path) -> None:
         out = call.outputs.out
         has_begun = new_ranks.last_written(out) != call.written_before
         has_begun = world.broadcast(has_begun and status_of(out) not in (None, "starting"))
+        imported = set(sys.modules)
         result = (call.going_on if has_begun else call.work)(world, call.outputs)
+        home = type(result.algorithm).__module__
+        if home not in imported and not home.startswith("dolmpi."):
+            cloudpickle.register_pickle_by_value(sys.modules[home])  # a file that the spec names
         if parts := world.gather(result.iterates):
             iterates = np.concatenate(parts)
             result = dataclasses.replace(result, iterates=iterates, hosted=range(len(iterates)))
@@ -40,8 +46,6 @@ def main(folder: Path) -> None:
 
 def _hand_back_error(folder: Path, error: BaseException) -> None:
     """Only the first rank's counts. No class of mpi4py's may go, as its import would start MPI."""
-    import cloudpickle
-
     from dolmpi.runtime.new_ranks import ERROR
 
     trace, pickled = "".join(traceback.format_exception(error)), b""
@@ -56,8 +60,6 @@ def _hand_back_error(folder: Path, error: BaseException) -> None:
 
 
 def _write(path: Path, value: Any) -> None:
-    import cloudpickle
-
     own = path.with_suffix(f".{os.getpid()}")
     own.write_bytes(cloudpickle.dumps(value))
     own.replace(path)

@@ -86,6 +86,7 @@ class Result:
         iterates: a row (x, y) for each of them; NaN after divergence.
         folder: the run folder, if there is one.
         model: of a problem on a table, with its coefficients in the data's own units.
+        notes: the run's first lines, such as how each column was read and which were dropped.
         rows: how many rows of that table were for "training", and how many for "test".
         sites: columns with an entry for each agent, such as its rows and its accuracy.
         groups: the same for each value of a table's `group` column.
@@ -122,6 +123,7 @@ class Result:
     sites: dict[str, np.ndarray] = field(default_factory=dict, repr=False)
     groups: dict[str, np.ndarray] = field(default_factory=dict, repr=False)
     rows: dict[str, int] = field(default_factory=dict, repr=False)
+    notes: tuple[str, ...] = field(default=(), repr=False)
     model: "Model | None" = field(default=None, repr=False)
     stragglers: dict[str, np.ndarray] = field(default_factory=dict, repr=False)
     missing: tuple[int, ...] = field(default=(), repr=False)

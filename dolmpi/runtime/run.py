@@ -184,6 +184,7 @@ class Run:
             wire_bytes=self.world.sent_by_all(),
             tol=self.spec.settings.tol,
             most_steps=self.spec.settings.most_steps,
+            notes=tuple(block.notes),
             **found,
         )
 

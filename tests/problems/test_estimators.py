@@ -63,6 +63,7 @@ def test_without_groups_it_is_scikit_learn_s_ridge():
     expected = make_pipeline(scaler := StandardScaler(), peer := Ridge(0.1 * len(X))).fit(X, y)
     assert fitted.predict(X) == pytest.approx(expected.predict(X))
     assert fitted.coef_ == pytest.approx(peer.coef_ / scaler.scale_)
+    assert "dropped as constant: same" in fitted.result_.notes
 
 
 @pytest.mark.filterwarnings("error")

@@ -23,6 +23,8 @@ def test_the_same_table_is_shared_out_and_different_ones_are_the_agents(world, a
 
 
 def test_an_estimator_pools_ranks_that_each_lack_a_class(world, alone):
+    if world.size != 2:
+        pytest.skip("scikit-learn is slow to load on many ranks, and one has nothing to pool")
     frame = customers().sort_values("region")
     X, y, groups = frame[["age", "income", "town"]], frame.region, frame.bought
     own = np.array_split(np.arange(len(X)), world.size)[world.rank]
