@@ -7,30 +7,32 @@ output, and a column for each of the chunk's rows.
 import numpy as np
 
 from dolmpi.data.rows import Rows
-from dolmpi.engine.jit import compiled, inlined
+from dolmpi.engine.jit import compiled, inlined, prefetch
 from dolmpi.problems.linear import add_slope, row_score
 
-_BLOCK = 4  # dense rows that share each read of the weights
+_BLOCK = 4  # dense rows that are taken together, with two outputs at a time, to save reads
 
 
 @compiled
 def write_scores(
     features: Rows, rows: np.ndarray, x: np.ndarray, intercept: bool, scores: np.ndarray
 ) -> None:
-    size = features.width + intercept
-    if _is_blocked(features, len(scores)):
-        for at in range(0, len(rows), _BLOCK):
-            for output in range(len(scores)):
-                weights = x[output * size :]
-                offset = weights[features.width] if intercept else 0.0
-                found = _score_block(features, rows[at:], weights)
-                for place in range(min(_BLOCK, len(rows) - at)):
-                    scores[output, at + place] = found[place] + offset
+    size, outputs = features.width + intercept, len(scores)
+    if not _is_blocked(features, outputs):
+        for output in range(outputs):
+            weights, line = x[output * size :], scores[output]
+            for at in range(len(rows)):
+                line[at] = row_score(features, rows[at], weights, intercept)
         return
-    for output in range(len(scores)):
-        weights, line = x[output * size :], scores[output]
-        for at in range(len(rows)):
-            line[at] = row_score(features, rows[at], weights, intercept)
+    for at in range(0, len(rows), _BLOCK):
+        for pair in range(0, outputs, 2):
+            first = min(pair, outputs - 2)
+            _prefetch_block(features, rows[at + _BLOCK :], pair, outputs)
+            found = _score_block(features, rows[at:], x[first * size :], x[(first + 1) * size :])
+            for output in range(first, first + 2):
+                offset = x[output * size + features.width] if intercept else 0.0
+                for place in range(min(_BLOCK, len(rows) - at)):
+                    scores[output, at + place] = found[2 * place + output - first] + offset
 
 
 @compiled
@@ -38,15 +40,15 @@ def add_slopes(
     features: Rows, rows: np.ndarray, slopes: np.ndarray, intercept: bool, out: np.ndarray
 ) -> None:
     """Add the gradient in x of the sum of slope * score."""
-    size = features.width + intercept
-    blocked = len(rows) - len(rows) % _BLOCK if _is_blocked(features, len(slopes)) else 0
-    for at in range(0, blocked, _BLOCK):
-        for output in range(len(slopes)):
-            own, line = out[output * size :], slopes[output, at:]
+    size, outputs = features.width + intercept, len(slopes)
+    blocked = len(rows) - len(rows) % (2 * _BLOCK) if _is_blocked(features, outputs) else 0
+    for at in range(0, blocked, 2 * _BLOCK):
+        for output in range(outputs):
+            own, line = out[output * size :], slopes[output, at : at + 2 * _BLOCK]
             _add_block(features, rows[at:], line, own)
-            if intercept:
-                own[features.width] += line[0] + line[1] + line[2] + line[3]
-    for output in range(len(slopes)):
+            for slope in line[: 2 * _BLOCK * intercept]:
+                own[features.width] += slope
+    for output in range(outputs):
         own, line = out[output * size :], slopes[output]
         for at in range(blocked, len(rows)):
             if line[at]:
@@ -66,21 +68,34 @@ def _block(features: Rows, rows: np.ndarray) -> tuple[np.ndarray, ...]:
     return values[starts[a] :], values[starts[b] :], values[starts[c] :], values[starts[d] :]
 
 
+@inlined
+def _prefetch_block(features: Rows, rows: np.ndarray, pair: int, outputs: int) -> None:
+    """A part of the next rows with each pair of outputs."""
+    for row in rows[:_BLOCK]:
+        first = features.starts[row] + features.width * pair // outputs
+        for at in range(first, first + 2 * features.width // outputs, 8):
+            prefetch(features.values, at)
+
+
 @inlined(fastmath={"reassoc", "contract"})
-def _score_block(features: Rows, rows: np.ndarray, weights: np.ndarray) -> tuple[float, ...]:
+def _score_block(
+    features: Rows, rows: np.ndarray, u: np.ndarray, v: np.ndarray
+) -> tuple[float, ...]:
     a, b, c, d = _block(features, rows)
-    of_a = of_b = of_c = of_d = 0.0
+    au = av = bu = bv = cu = cv = du = dv = 0.0
     for at in range(features.width):
-        of_a += a[at] * weights[at]
-        of_b += b[at] * weights[at]
-        of_c += c[at] * weights[at]
-        of_d += d[at] * weights[at]
-    return of_a, of_b, of_c, of_d
+        au, av = au + a[at] * u[at], av + a[at] * v[at]
+        bu, bv = bu + b[at] * u[at], bv + b[at] * v[at]
+        cu, cv = cu + c[at] * u[at], cv + c[at] * v[at]
+        du, dv = du + d[at] * u[at], dv + d[at] * v[at]
+    return au, av, bu, bv, cu, cv, du, dv
 
 
 @inlined(fastmath={"contract"})
 def _add_block(features: Rows, rows: np.ndarray, slopes: np.ndarray, out: np.ndarray) -> None:
-    a, b, c, d = _block(features, rows)
-    of_a, of_b, of_c, of_d = slopes[0], slopes[1], slopes[2], slopes[3]
+    (a, b, c, d), (e, f, g, h) = _block(features, rows), _block(features, rows[_BLOCK:])
+    p, q, r, s = slopes[0], slopes[1], slopes[2], slopes[3]
+    t, u, v, w = slopes[4], slopes[5], slopes[6], slopes[7]
     for at in range(features.width):
-        out[at] = out[at] + of_a * a[at] + of_b * b[at] + of_c * c[at] + of_d * d[at]
+        half = out[at] + p * a[at] + q * b[at] + r * c[at] + s * d[at]
+        out[at] = half + t * e[at] + u * f[at] + v * g[at] + w * h[at]
