@@ -7,6 +7,7 @@ from pathlib import Path
 
 NAMES = [
     "answers",
+    "classifiers",
     *("defaults", "noise", "steps", "busy", "custom", "problems", "large_models", "pytorch"),
     *("skewed_sites", "many_agents", "games", "sweep", "tables", "start_up", "overheads"),
     *("network", "compressed", "estimators"),

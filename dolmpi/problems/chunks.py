@@ -41,13 +41,16 @@ def add_slopes(
 ) -> None:
     """Add the gradient in x of the sum of slope * score."""
     size, outputs = features.width + intercept, len(slopes)
-    blocked = len(rows) - len(rows) % (2 * _BLOCK) if _is_blocked(features, outputs) else 0
-    for at in range(0, blocked, 2 * _BLOCK):
-        for output in range(outputs):
-            own, line = out[output * size :], slopes[output, at : at + 2 * _BLOCK]
-            _add_block(features, rows[at:], line, own)
-            for slope in line[: 2 * _BLOCK * intercept]:
-                own[features.width] += slope
+    blocked = len(rows) - len(rows) % _BLOCK if _is_blocked(features, outputs) else 0
+    for at in range(0, blocked, _BLOCK):
+        for pair in range(0, outputs, 2):
+            first = min(pair, outputs - 2)  # an odd output out is paired with one that is done
+            of_u, of_v = _four(slopes[first, at:], first == pair), _four(slopes[first + 1, at:], 1)
+            u, v = out[first * size :], out[(first + 1) * size :]
+            _add_block(features, rows[at:], of_u, of_v, u, v)
+            if intercept:
+                u[features.width] += of_u[0] + of_u[1] + of_u[2] + of_u[3]
+                v[features.width] += of_v[0] + of_v[1] + of_v[2] + of_v[3]
     for output in range(outputs):
         own, line = out[output * size :], slopes[output]
         for at in range(blocked, len(rows)):
@@ -91,11 +94,17 @@ def _score_block(
     return au, av, bu, bv, cu, cv, du, dv
 
 
+@inlined
+def _four(line: np.ndarray, factor: float) -> tuple[float, ...]:
+    return factor * line[0], factor * line[1], factor * line[2], factor * line[3]
+
+
 @inlined(fastmath={"contract"})
-def _add_block(features: Rows, rows: np.ndarray, slopes: np.ndarray, out: np.ndarray) -> None:
-    (a, b, c, d), (e, f, g, h) = _block(features, rows), _block(features, rows[_BLOCK:])
-    p, q, r, s = slopes[0], slopes[1], slopes[2], slopes[3]
-    t, u, v, w = slopes[4], slopes[5], slopes[6], slopes[7]
+def _add_block(
+    features: Rows, rows: np.ndarray, of_u: tuple, of_v: tuple, u: np.ndarray, v: np.ndarray
+) -> None:
+    block = _block(features, rows)
     for at in range(features.width):
-        half = out[at] + p * a[at] + q * b[at] + r * c[at] + s * d[at]
-        out[at] = half + t * e[at] + u * f[at] + v * g[at] + w * h[at]
+        a, b, c, d = block[0][at], block[1][at], block[2][at], block[3][at]
+        u[at] = u[at] + of_u[0] * a + of_u[1] * b + of_u[2] * c + of_u[3] * d
+        v[at] = v[at] + of_v[0] * a + of_v[1] * b + of_v[2] * c + of_v[3] * d

@@ -3,7 +3,7 @@ collective and billed, and do not depend on the number of ranks."""
 
 import math
 from collections.abc import Iterable
-from functools import cache
+from functools import cache, partial
 from itertools import pairwise
 from typing import Any
 
@@ -56,7 +56,9 @@ def gram(
     if sketched := sketched and _sketched_share(rows) < 1:
         weights, sizes = _thinned(rows, weights), sizes * math.sqrt(_MOST_BOOST)
     is_dense = len(rows.features.values) and not len(rows.features.columns)
-    own = _dense_gram if is_dense else _sparse_gram
+    # Single precision resolves a sketch of columns near zero, and a matrix a class is slow without.
+    is_rough = sketched and rows.outputs > 1 and rows.is_centred
+    own = partial(_dense_gram, dtype="f" if is_rough else "d") if is_dense else _sparse_gram
     by_agent = (own(rows.features, weights, last, *span) for span in pairwise(rows.bounds))
     total = matrix_sum(rows, by_agent, sizes, sizes) * np.outer(shrink, shrink)
     if sketched:  # it may have missed a rare feature
@@ -108,11 +110,11 @@ def _thinned(rows: PooledRows, weights: np.ndarray) -> np.ndarray:
 
 
 def _dense_gram(
-    rows: Rows, weights: np.ndarray, last: np.ndarray, first: int, stop: int
+    rows: Rows, weights: np.ndarray, last: np.ndarray, first: int, stop: int, dtype: str
 ) -> np.ndarray:
     matrix, size = rows.values.reshape(-1, rows.width), rows.width + last.shape[1]
     kept = first + np.flatnonzero(weights[first:stop])
-    total, scaled = np.zeros((size, size)), np.empty((min(_CHUNK_ROWS, len(kept)), size))
+    total, scaled = np.zeros((size, size)), np.empty((min(_CHUNK_ROWS, len(kept)), size), dtype)
     for start in range(0, len(kept), _CHUNK_ROWS):
         part = kept[start : start + _CHUNK_ROWS]
         roots, chunk = np.sqrt(weights[part, None]), scaled[: len(part)]

@@ -51,6 +51,13 @@ class PooledRows:
         self.costs[:] = costs
         return np.sqrt(np.where(squares > 0, squares, 1.0))
 
+    @cached_property
+    def is_centred(self) -> bool:
+        """Whether every column that varies does so by a tenth of its size or more."""
+        means = self.combination(np.full(len(self.target), 1 / self.count))
+        steadiness = np.square(means / self.spreads)
+        return bool(((steadiness < 0.99) | (abs(steadiness - 1) < 1e-9)).all())
+
     def scores(self, weights: np.ndarray) -> np.ndarray:
         """Of this rank's rows, not to be written to. The sum that follows them is billed."""
         weights = self._lines(weights) * self._shrink

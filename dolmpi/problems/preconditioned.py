@@ -19,7 +19,7 @@ from dolmpi.problems.base import Block, Breakdown, Problem, Sets
 from dolmpi.problems.tabular import TabularBlock
 from dolmpi.problems.whitening import Whitening
 
-_SHORTEST_STAGE = 6  # steps in one basis
+_SHORTEST_STAGE, _SHORTEST_SOFTMAX_STAGE = 6, 4  # steps in one basis
 _GRAM_SHARE = 0.3  # a stage takes at least this share of the passes that its curvature is worth
 _BATCH_GROWTH = 16
 
@@ -43,6 +43,7 @@ class Preconditioned(Block):
         x0, y0 = (np.broadcast_to(start, (len(site.hosted), len(start))) for start in (x0, y0))
         super().__init__(Problem(), site, x0, y0, table.dataset.counts, sets)
         self.dataset, self.notes, self.evaluation_cost = table.dataset, table.notes, 20.0
+        self._shortest_stage = _SHORTEST_STAGE if table.outputs == 1 else _SHORTEST_SOFTMAX_STAGE
         self._key = int(root_key(site.seed, 0))
         self._batch = np.array(
             [table.first_batch * (table.first_batch < table.dataset.counts.mean())]
@@ -111,9 +112,9 @@ class Preconditioned(Block):
     def precondition(self, points: np.ndarray, step: int, residual: float) -> np.ndarray | None:
         kept, least_steps = self._kept, _GRAM_SHARE * gram.passes(self.table.pooled, True)
         measured, begun = kept["steps"]
-        is_stale = step - measured >= max(_SHORTEST_STAGE, least_steps, measured)
+        is_stale = step - measured >= max(self._shortest_stage, least_steps, measured)
         is_stale = (is_stale and not self.is_quadratic) or self.wants_measuring(residual)
-        outgrows_batch = self._batch[0] and step - begun >= _SHORTEST_STAGE / 2
+        outgrows_batch = self._batch[0] and step - begun >= self._shortest_stage / 2
         if not (is_stale or outgrows_batch or self.wants_retuning(step - begun, residual)):
             return None
         z = self._centroid(points)

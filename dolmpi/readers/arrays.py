@@ -6,8 +6,9 @@ import numpy as np
 
 from dolmpi.errors import InputError
 from dolmpi.memory import require_memory
+from dolmpi.readers.cells import Column
 from dolmpi.readers.source import Source
-from dolmpi.readers.table import MAX_FEATURES, Table
+from dolmpi.readers.table import MAX_FEATURES, Table, distinct_names
 from dolmpi.wording import listed
 
 NPY, ZIP = b"\x93NUMPY", b"PK\x03\x04"
@@ -39,8 +40,6 @@ def read_one_array(source: Source) -> np.ndarray:
 
 
 def read_array_table(source: Source) -> Table:
-    from dolmpi.readers.arrow import from_arrays
-
     arrays = _read_arrays(source)
     if any(name.lower().startswith("next") for name in arrays):  # states beside next states
         arrays = {key: part for item in arrays.items() for key, part in _columns_of(*item).items()}
@@ -51,11 +50,22 @@ def read_array_table(source: Source) -> Table:
     if not columns and lengths:
         shapes = listed(f"{name} {array.shape}" for name, array in arrays.items())
         raise InputError(f"{source} has {rows:,} rows of features, which does not fit {shapes}")
-    table = from_arrays(str(source), list(columns), list(columns.values()))
+    table = _table(str(source), columns)
     table.rows, table.matrix = rows, matrix
     if unused := [name for name in arrays if name not in columns]:
         table.notes.append(f"ignored arrays without one value a row: {listed(unused)}")
     return table
+
+
+def _table(source: str, columns: dict[str, np.ndarray]) -> Table:
+    """Plain numbers need no Arrow, which with pandas takes longer to import than to fit a model."""
+    if all(own.dtype.char in "bBhHiIlLqQfd" and own.dtype.isnative for own in columns.values()):
+        named = zip(distinct_names(columns), columns.values(), strict=True)
+        found = {name: Column(own, place=f"{source}, column {name!r}") for name, own in named}
+        return Table(source, 0, found)
+    from dolmpi.readers.arrow import from_arrays
+
+    return from_arrays(source, list(columns), list(columns.values()))
 
 
 def _columns_of(name: str, array: np.ndarray) -> dict[str, np.ndarray]:
