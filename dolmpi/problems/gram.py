@@ -19,7 +19,7 @@ _MOST_ENTRIES = 7e7  # of the classes' matrices together
 _FREE_ENTRIES, _ENTRIES_A_DATUM = 5e6, 50  # of the agents' matrices together
 _SKETCHED_WIDTH, _SKETCHED_ROWS = 100, 6  # the least width; and the rows kept for each column
 _MOST_BOOST = 1024  # of a kept row's weight
-_CHUNK_ROWS = 2048
+_CHUNK_ROWS, _CACHED_ENTRIES = 2048, 30_000
 
 
 def is_whole(rows: PooledRows) -> bool:
@@ -41,13 +41,16 @@ def gram(
     *extra: np.ndarray,
     sketched: bool = False,
     whole: bool = False,
+    diagonal: np.ndarray | None = None,
 ) -> np.ndarray:
     """For rows that end with the `extra` columns. Only its diagonal, unless it `is_whole`.
 
-    If it is `sketched`, it may be estimated from the rows that add most to it.
+    If it is `sketched`, it may be estimated from the rows that add most to it. The `diagonal`
+    may be given, where it is known.
     """
-    squares = [weights * column**2 for column in extra]
-    diagonal = np.append(rows.diagonal(weights), rows.sums(*squares) if extra else [])
+    if diagonal is None:
+        squares = [weights * column**2 for column in extra]
+        diagonal = np.append(rows.diagonal(weights), rows.sums(*squares) if extra else [])
     if not (whole or is_whole(rows)):
         return diagonal
     last = np.column_stack([np.ones((len(weights), int(rows.intercept))), *extra])
@@ -113,12 +116,13 @@ def _dense_gram(
     rows: Rows, weights: np.ndarray, last: np.ndarray, first: int, stop: int, dtype: str
 ) -> np.ndarray:
     matrix, size = rows.values.reshape(-1, rows.width), rows.width + last.shape[1]
-    kept = first + np.flatnonzero(weights[first:stop])
+    kept, step = first + np.flatnonzero(weights[first:stop]), _CACHED_ENTRIES // size + 1
     total, scaled = np.zeros((size, size)), np.empty((min(_CHUNK_ROWS, len(kept)), size), dtype)
     for start in range(0, len(kept), _CHUNK_ROWS):
         part = kept[start : start + _CHUNK_ROWS]
         roots, chunk = np.sqrt(weights[part, None]), scaled[: len(part)]
-        np.multiply(matrix[part], roots, out=chunk[:, : rows.width])
+        for own in (slice(at, at + step) for at in range(0, len(part), step)):
+            np.multiply(matrix[part[own]], roots[own], out=chunk[own, : rows.width])
         np.multiply(last[part], roots, out=chunk[:, rows.width :])
         total += chunk.T @ chunk
     return total

@@ -94,11 +94,12 @@ class PooledRows:
         return self.total(own.reshape(hosted, count, -1)) * np.tile(self._shrink, len(lines))
 
     def diagonal(self, weights: np.ndarray) -> np.ndarray:
-        """The sum of weight * row^2."""
+        """Likewise, the sum of weight * row^2."""
         self.costs[0] += 1
-        own = np.zeros((len(self.bounds) - 1, self.size))
-        _add_squares(self.features, weights, self._owners, own)
-        return self.total(own) * self._shrink**2
+        lines = np.atleast_2d(weights)
+        own = np.zeros((len(self.bounds) - 1, len(lines), self.size))
+        _add_squares(self.features, lines, self._owners, own)
+        return (self.total(own) * self._shrink**2).ravel()
 
     @cached_property
     def squared_lengths(self) -> np.ndarray:
@@ -142,14 +143,15 @@ def add_weighted(
 @compiled
 def _add_squares(rows: Rows, weights: np.ndarray, cells: np.ndarray, sums: np.ndarray) -> None:
     """Add weight * row^2 to each row's cell of `sums`. A spare column there is the intercept's."""
-    for row in range(len(weights)):
+    for row in range(len(cells)):
         start, stop = np.uint64(rows.starts[row]), np.uint64(rows.starts[row + 1])
-        weight, own = weights[row], sums[cells[row]]
-        if len(own) > rows.width:
-            own[rows.width] += weight
-        if len(rows.columns):
-            for at in range(start, stop):
-                own[rows.columns[at]] += weight * rows.values[at] * rows.values[at]
-        else:
-            for at in range(stop - start):
-                own[at] += weight * rows.values[start + at] * rows.values[start + at]
+        for line in range(len(weights)):
+            weight, own = weights[line, row], sums[cells[row], line]
+            if len(own) > rows.width:
+                own[rows.width] += weight
+            if len(rows.columns):
+                for at in range(start, stop):
+                    own[rows.columns[at]] += weight * rows.values[at] * rows.values[at]
+            else:
+                for at in range(stop - start):
+                    own[at] += weight * rows.values[start + at] * rows.values[start + at]

@@ -112,7 +112,9 @@ class Preconditioned(Block):
     def precondition(self, points: np.ndarray, step: int, residual: float) -> np.ndarray | None:
         kept, least_steps = self._kept, _GRAM_SHARE * gram.passes(self.table.pooled, True)
         measured, begun = kept["steps"]
-        is_stale = step - measured >= max(self._shortest_stage, least_steps, measured)
+        # A curvature for each class is worth many steps, which near the end may be enough.
+        patience = 1 + (self.table.outputs > 1 and residual < 2 * self.solved_residual)
+        is_stale = step - measured >= patience * max(self._shortest_stage, least_steps, measured)
         is_stale = (is_stale and not self.is_quadratic) or self.wants_measuring(residual)
         outgrows_batch = self._batch[0] and step - begun >= self._shortest_stage / 2
         if not (is_stale or outgrows_batch or self.wants_retuning(step - begun, residual)):

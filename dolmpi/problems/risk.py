@@ -25,6 +25,12 @@ def with_diagonal(curvature: np.ndarray, diagonal: np.ndarray) -> np.ndarray:
     return curvature + (diagonal if curvature.ndim == 1 else np.diag(diagonal))
 
 
+def curvature_weights(rows: PooledRows, shares: np.ndarray, bends: np.ndarray) -> np.ndarray:
+    """Collective: what each row weighs in the curvature of losses with these bends."""
+    total, whole = rows.sums(shares * bends, shares)
+    return shares * (bends + _LEAST_BEND * total / whole)
+
+
 @dataclass(frozen=True)
 class Risk:
     rows: PooledRows
@@ -89,17 +95,13 @@ class Risk:
         """Collective: the losses' curvature in x and then, under an attack, in the harm."""
         slopes, _ = self.slopes(x)
         bends = self.bends(x, slopes)
+        weights = curvature_weights(self.rows, self.shares, bends)
         if not self.radius:
-            return self.gram_of(bends)
+            return gram.gram(self.rows, weights, sketched=self.is_logistic and self.l2 > 0)
         rates = self.harm_rates(x, slopes)
-        return self.gram_of(bends, rates if self.is_logistic else rates / bends)
-
-    def gram_of(self, bends: np.ndarray, *extra: np.ndarray) -> np.ndarray:
-        """Collective: for losses with these bends, on rows that end with the `extra` columns."""
-        total, shares = self.rows.sums(self.shares * bends, self.shares)
-        weights = self.shares * (bends + _LEAST_BEND * total / shares)
-        sketched = bool(extra) or (self.is_logistic and self.l2 > 0)
-        return gram.gram(self.rows, weights, *extra, sketched=sketched)
+        return gram.gram(
+            self.rows, weights, rates if self.is_logistic else rates / bends, sketched=True
+        )
 
     def whitening(self, x: np.ndarray) -> Whitening:
         """Collective: of the curvature at x, with no attack."""

@@ -11,9 +11,10 @@ import numpy as np
 
 from dolmpi.engine.jit import compiled
 from dolmpi.problems import duality
+from dolmpi.problems.gram import gram
 from dolmpi.problems.logistic import decay
 from dolmpi.problems.pooled_rows import PooledRows
-from dolmpi.problems.risk import Risk
+from dolmpi.problems.risk import curvature_weights, with_diagonal
 from dolmpi.problems.whitening import Whitening
 
 _PRECISE = 1e-5, 100  # more iterations than for two classes, as the whitening is rougher
@@ -105,12 +106,16 @@ class SoftmaxRisk:
 
     def whitening(self, x: np.ndarray) -> ClassWhitening:
         """Collective. How classes compete is left out, as that would square their number."""
-        chances, classes = self._at(x)[0], self.rows.outputs
-        alone = Risk(self.rows, self.shares, True, self.l2)
-        parts = []
-        for own in chances if x.any() else chances[:1]:
-            curvature = alone.curvature(alone.gram_of(own * (1 - own) * classes / (classes - 1)))
-            parts.append(Whitening.of(self.rows.site.world, curvature))
+        rows, classes = self.rows, self.rows.outputs
+        chances = self._at(x)[0][: classes if x.any() else 1]  # at zero all are alike
+        bends = chances * (1 - chances) * classes / (classes - 1)
+        weights = np.array([curvature_weights(rows, self.shares, own) for own in bends])
+        ridge, parts = self.l2 * (np.arange(rows.size) < rows.width), []
+        for own, diagonal in zip(
+            weights, rows.diagonal(weights).reshape(-1, rows.size), strict=True
+        ):
+            products = gram(rows, own, sketched=self.l2 > 0, diagonal=diagonal)
+            parts.append(Whitening.of(rows.site.world, with_diagonal(products, ridge)))
         return ClassWhitening(parts * (classes // len(parts)))
 
     def lower_bound(
