@@ -47,6 +47,10 @@ class Adversarial(TabularProblem):
 
         mean log(1 + (b - x.(a + y))^2 / 2) - |y|^2 / 2
 
+    Its metric `primal` is the maximum over y. It is concave in y while |x| < 1; beyond that it may
+    have no saddle point. A `tol` gains an attacked regression no digits, as its kinks stay rounded
+    off by up to a quarter of the 0.1% that a run promises.
+
     Examples:
         >>> from sklearn.datasets import load_breast_cancer
         >>> load_breast_cancer(as_frame=True).frame.to_csv("cancer.csv", index=False)

@@ -1,6 +1,7 @@
 """A change of variables that spares gradient methods the slow directions of a table.
 
-The objective and its solution stay the same: weights = basis @ x.
+The objective and its solution stay the same: weights = basis @ x. It serves runs with a step size
+or a named algorithm, unless `scale = false` or a set forbids it.
 """
 
 from itertools import pairwise

@@ -39,6 +39,11 @@ class PerSampleLogistic(TabularProblem):
         sum_i y_i log(1 + exp(-b_i a_i.x)) - penalty |y - 1/n|^2 / 2
             + lam sum_j 10 x_j^2 / (1 + 10 x_j^2)
 
+    With `penalty = 1` the adversary is so strong that, unless the classes are separable, the best x
+    is of size 1/n and `primal` stays just under log 2. So with `lam = 0` the duality gap must also
+    fall to 1% of the gain on x = 0. For `primal`, ranks send a number for each row. With a step
+    size, every agent holds and sends all of y, so a step takes time in proportion to n.
+
     Examples:
         >>> from sklearn.datasets import load_breast_cancer
         >>> load_breast_cancer(as_frame=True).frame.to_csv("cancer.csv", index=False)

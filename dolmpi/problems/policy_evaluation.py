@@ -47,6 +47,12 @@ class PolicyEvaluation(TabularProblem, TransitionOptions):
 
     Its maximum over y is half the mean squared projected Bellman error. The label is the reward.
 
+    Both states share one encoding. Text is one-hot encoded. So is a state that is a single column
+    of whole numbers, if it has at most `max_categories` values; list other such columns in
+    `categorical`. An .npz file may hold matrices such as `obs` and `next_obs`. A state may have
+    4,000 dense features or 100,000 sparse ones. The least error is usually 0, so a run also ends at
+    1e-12 of the error at x = 0.
+
     Examples:
         >>> rows = [(0, 1, 1, 0), (1, 2, 1, 0), (2, 3, 1, 1)] * 10
         >>> header = "state,next_state,reward,done"

@@ -2,6 +2,10 @@
 
 Agents step and gossip in whitened variables. Each time the run has doubled its length they pool
 their curvatures at the centroid, and all go on from there in a new basis.
+
+Features that are collinear to within about one part in 100,000 are taken for redundant. If the
+optimum depends on their difference, as it may for nearly constant columns under `scale = false`,
+the run does not converge, and says so.
 """
 
 import math
