@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from problems.tables import IRREGULAR, customers, saved
 from scipy import sparse
 from sklearn.linear_model import LogisticRegression, Ridge
+from sklearn.metrics import log_loss
 
 import dolmpi as dm
 from dolmpi.cli.main import main
@@ -119,3 +120,13 @@ def test_runs_and_sweeps_that_began_before_that_question_resume(tmp_path, monkey
     with pytest.raises(SystemExit) as ending:
         main()
     assert not ending.value.code
+
+
+def test_long_dense_rows_are_sketched_and_still_reach_the_optimum():
+    rng = np.random.default_rng(0)
+    label = rng.integers(3, size=1500)
+    rows = (rng.normal(size=(3, 110))[label] / 5 + rng.normal(size=(1500, 110))).cumsum(axis=1) / 5
+    found = solved(dm.Logistic(data=(rows, label), scale=False, split="dirichlet")).metrics
+    best = LogisticRegression(C=1 / 1.5, solver="newton-cg", tol=1e-8).fit(rows, label)
+    least = log_loss(label, best.predict_proba(rows)) + 1e-3 * np.square(best.coef_).sum() / 2
+    assert found["objective"] - found["duality_gap"] <= least <= found["objective"] <= 1.001 * least
