@@ -166,8 +166,8 @@ def decent_dp(job, steps, topology, lr=RATE):
     optimizer = adam(job, lr)
     if job.worst:
         dual = job.worst.optimizer()
-        optimizer.register_step_post_hook(lambda *_: (dual.step(), dual.zero_grad()) and None)
-    makers = lambda _: optimizer, lambda _: CosineAnnealingLR(optimizer, steps)  # noqa: E731
+        optimizer.register_step_post_hook(lambda *_: dual.step() or dual.zero_grad())
+    makers = lambda _: optimizer, lambda _: CosineAnnealingLR(optimizer, steps)
     module = DecentralizedDataParallel(job, *makers, topology, _local_world_size=1)
     loss = weighed(module, job)
     yield lambda rows: loss(rows).backward()

@@ -144,6 +144,9 @@ class Algorithm(Schedule):
         s.keep(lead, tracker - direction)
         return tracker
 
+    def check_codec(self, network: Network) -> None:
+        """Refuse a compression, by its measured error, that no damping would make work."""
+
     def runs_on(self, network: Network, sets: tuple[ConstraintSet | None, ...]) -> Network:
         """The network to combine over. Refuses a pairing that cannot work."""
         if self.tracking and self.exact_diffusion:

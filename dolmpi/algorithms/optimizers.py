@@ -1,12 +1,17 @@
 """PyTorch's optimizers over a network. F is the field (grad x, -grad y) and W = A.T."""
 
+import math
 from dataclasses import dataclass
 from typing import Literal
 
 from dolmpi.algorithms.base import Algorithm
 from dolmpi.engine.step import Step
 from dolmpi.engine.vector import Vector
+from dolmpi.errors import InputError
+from dolmpi.network import Network
+from dolmpi.network.compression import FINE
 from dolmpi.options import option
+from dolmpi.sets import ConstraintSet
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -21,6 +26,12 @@ class OptimizerDiffusion(Algorithm):
 
     Optimism in one call moves by 2 d - d_old (Daskalakis, Ilyas, Syrgkanis and Zeng, 2018). In two
     it takes g = 2 F(z; sample) - F(z_old; sample), which with plain gradient steps is DOL.
+
+    With compression on a complete graph, agents stay alike and send only gradients. Each adds
+    those of H = `local_steps` steps to e, and then all make one move, at sqrt(H) times the rates
+    (Malladi, Lyu, Panigrahi and Arora, 2022), with error feedback (Karimireddy and others, 2019):
+
+        q = decode(encode(e)),  e <- e - q,  v = W q / H,  z <- z + d
     """
 
     kind = "optimizer"
@@ -29,6 +40,8 @@ class OptimizerDiffusion(Algorithm):
     optimism: Literal["none", "one-call", "two-call"] = option("none", "against cycling")
 
     def step(self, s: Step, z: Vector) -> Vector:
+        if s.reaches_all:
+            return self._step_alike(s, z)
         if self.optimism == "two-call":
             field = s.field((2, z), (-1, s.previous("previous", z)))
         else:
@@ -49,3 +62,36 @@ class OptimizerDiffusion(Algorithm):
 
     def record(self, s: Step, z: Vector) -> Vector:
         return self.step(s, z)  # on a complete network, tracking needs no memory
+
+    def runs_on(self, network: Network, sets: tuple[ConstraintSet | None, ...]) -> Network:
+        network = super().runs_on(network, sets)
+        return network.changed(damping=1.0) if network.reaches_all else network
+
+    def check_codec(self, network: Network) -> None:
+        if network.codec_error > FINE and not network.reaches_all:
+            raise InputError(
+                "an optimizer such as Adam would magnify each agent's own errors from so coarse a "
+                'compression; use "4bit", "auto", or a complete graph whose links do not fail'
+            )
+
+    def _step_alike(self, s: Step, z: Vector) -> Vector:
+        due = s.is_due(s.delay)
+        if self.optimism == "two-call":
+            previous = s.memory("previous", start=z)
+            field = s.field((2, z), (-1, previous))
+            s.keep(previous, s.where(due, z, previous))
+        else:
+            field = self.estimate(s, z)
+        channel = s.channel(field, feedback=True)
+        if not s.delay:
+            channel.send(field)
+        pooled = channel.mixed() / s.local_steps
+        if s.delay:
+            channel.send(field)
+        adapted = s.adapt(z, pooled, self.optimism == "none", math.sqrt(s.local_steps) * due)
+        if self.optimism == "one-call":
+            old_move = s.memory("move")
+            change = due * (adapted - z - old_move)
+            s.keep(old_move, old_move + change)
+            adapted = adapted + change
+        return s.project(adapted)

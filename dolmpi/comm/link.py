@@ -2,12 +2,14 @@
 
 import os
 import time
-from contextlib import closing
+from contextlib import ExitStack
 from typing import NamedTuple
 
 import numpy as np
 
 from dolmpi.comm.world import World
+
+FAST = "compression auto: the link is fast, so nothing changes"
 
 _FAST_RATE, _FAST_LATENCY = 250e6, 1e-3  # beyond these, coding takes about as long as it saves
 _PEERS, _LEAST_BYTES, _MOST_BYTES = 3, 1 << 13, 1 << 23
@@ -47,7 +49,8 @@ def measure(world: World) -> Link:
     def slowest(own: float) -> float:
         return 1e-9 * int(world.maximum(np.array([1e9 * own], np.int64))[0])
 
-    with closing(PointToPoint(world, np.zeros(2))) as post:  # type: ignore[arg-type]
+    with ExitStack() as cleanup:
+        post = PointToPoint(world, np.zeros(2), cleanup)  # type: ignore[arg-type]
         # A rank that starts late sees a short wait, and then a long one.
         latency = slowest(min(seconds(1) + seconds(1) for _ in range(3)) / 2)
         size, rate = _LEAST_BYTES, 0.0

@@ -18,6 +18,8 @@ from dolmpi.errors import InputError
 
 T = TypeVar("T")
 
+_MOST_DIRECT = 16  # ranks that each tell all others, which takes one hop and not a tree's several
+
 
 class SharedInputError(InputError):
     """Bad input that every rank knows of, and is raising."""
@@ -72,12 +74,14 @@ class MpiWorld(World):
 
     def start_maximum(self, values: np.ndarray) -> Callable[[], np.ndarray]:
         self._agree()
-        buffers = values, np.empty_like(values)
-        request = self.comm.Iallreduce(*buffers, MPI.MAX)
+        is_direct = self.size <= _MOST_DIRECT
+        buffers = values, np.empty((self.size if is_direct else 1, *values.shape), values.dtype)
+        comm = self.comm
+        request = comm.Iallgather(*buffers) if is_direct else comm.Iallreduce(*buffers, MPI.MAX)
 
         def finish() -> np.ndarray:
             wait_sleeping(request)
-            return buffers[1]
+            return buffers[1].max(axis=0)
 
         return finish
 

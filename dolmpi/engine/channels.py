@@ -84,6 +84,11 @@ class Channels:
         """Whether `combine` may leave the range of its inputs, by channels or otherwise."""
         return self.uses_channels or self._tape.setting.exchanging.is_lossy
 
+    @property
+    def reaches_all(self) -> bool:
+        """Whether the network uses channels, and `mixed` gives all agents the same bits."""
+        return self._tape.setting.exchanging.reaches_all
+
     def is_due(self, lag: int = 0) -> Vector:
         """A common scalar: 1 in the steps that come `lag` after an exchange, and else 0."""
         constants = self.local_steps, int(lag)

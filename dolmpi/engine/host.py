@@ -28,7 +28,8 @@ def bind(
             gains = machine.gains, columns.start, columns.stop
             return [*calls, *(Call(_scale_rows, out, *gains) for out in outs)]
         case ops.Adapt():
-            return machine.problem.adapt(arrays[0], arrays[1], machine.present_step_sizes)
+            sizes = partial(machine.present_step_sizes, *arrays[2:])
+            return machine.problem.adapt(arrays[0], arrays[1], sizes)
         case ops.Prox():
             segment = machine.problem.segments[operation.segment]
             assert segment.prox

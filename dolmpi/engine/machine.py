@@ -127,9 +127,10 @@ class Machine:
     def __post_init__(self) -> None:
         self.step_sizes = np.zeros((LONGEST_STRETCH, len(self.problem.segments)))
 
-    def present_step_sizes(self) -> list[float]:
-        """By segment."""
-        return self.step_sizes[self.clock[STEP] % LONGEST_STRETCH].tolist()
+    def present_step_sizes(self, factor: Any = ((1,),)) -> list[float]:
+        """By segment, times a common scalar. There are none if that is zero."""
+        sizes = self.step_sizes[self.clock[STEP] % LONGEST_STRETCH].tolist()
+        return [times * size for size in sizes] if (times := float(factor[0][0])) else []
 
     @property
     def setting(self) -> Setting:

@@ -46,7 +46,8 @@ class Gradient(Operation):
 
 @dataclass(frozen=True, eq=False)
 class Adapt(Operation):
-    """The problem's own optimizers move the first input, in place, against the second."""
+    """The problem's own optimizers move the first input, in place, against the second. A third
+    is a factor on their rates."""
 
 
 class Route(NamedTuple):

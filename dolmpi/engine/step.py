@@ -90,13 +90,17 @@ class Step(Memories, Control, Channels):
         found = [(weight, self._of(out)) for (weight, _), out in zip(weighted, outs, strict=True)]
         return self._total(found).scaled(1, -1).only(players)
 
-    def adapt(self, z: Vector, direction: Vector, overwrite: bool = False) -> Vector:
+    def adapt(
+        self, z: Vector, direction: Vector, overwrite: bool = False, factor: Vector | None = None
+    ) -> Vector:
         """z after one step against the direction by a `Torch` problem's optimizers, whose rates
-        are multiplied by `mu`. With `overwrite` it saves a copy, and z must not be used again."""
+        are multiplied by `mu`. With `overwrite` it saves a copy, and z must not be used again.
+        A common scalar `factor` multiplies the rates too; while it is 0, only schedulers step."""
         against = self._like_iterate(direction, "s.adapt").evaluated()
         if not overwrite or self._tape.setting.may_sleep:  # a sleeper gets the old one back
             z = self.copy(z)
-        self._tape.add(ops.Adapt((), (self._like_iterate(z, "s.adapt").evaluated(), against)))
+        given = self._like_iterate(z, "s.adapt").evaluated(), against
+        self._tape.add(ops.Adapt((), given if factor is None else (*given, factor.evaluated())))
         return self._of(z.evaluated())
 
     def copy(self, vector: Vector, over: Vector | None = None) -> Vector:

@@ -16,6 +16,7 @@ class Exchanging(NamedTuple):
 
     local_steps: int = 1
     uses_channels: bool = False
+    reaches_all: bool = False
     delay: int = 0
     damping: float = 1.0
     merged: int = 0  # how many of a step's exchanges make one message; at first 1 stands for all

@@ -189,6 +189,12 @@ class Network:
             return False
         return bool(np.ptp(values.reshape(self.agents, -1), axis=0).max() < 1e-15)
 
+    @property
+    def reaches_all(self) -> bool:
+        """Whether all agents decode the same messages in the same step, and weigh them alike."""
+        is_reliable = not (self.is_random or self.options.asynchronous)
+        return self.uses_channels and is_reliable and self.is_all_to_all
+
     def changed(self, **options: Any) -> "Network":
         """The same graph and weights, with other values of the keys that say how it is used."""
         network = copy.copy(self)

@@ -165,6 +165,10 @@ class Block:
         """Ops by which its own optimizers move each row, in place, against that direction."""
         raise InputError("this algorithm steps by PyTorch's optimizers, so it needs dolmpi.Torch")
 
+    def may_accumulate(self) -> bool:
+        """Whether those do about as well with fewer, longer steps on larger batches."""
+        return False
+
     def track(self, centroids: np.ndarray, averages: np.ndarray) -> dict[str, np.ndarray]:
         """On rank 0: the metrics that need no agent's data, for each row of recorded centroids."""
         return {}

@@ -12,6 +12,7 @@ from dolmpi.algorithms import step_sizes
 from dolmpi.algorithms.adaptive.gossip import without_local_steps
 from dolmpi.algorithms.controller import Controller, Controls
 from dolmpi.comm.communicator import Communicator
+from dolmpi.comm.link import FAST, slow_link
 from dolmpi.comm.world import World
 from dolmpi.engine.jit import OBSTACLE
 from dolmpi.engine.jit.support import DISABLED
@@ -51,6 +52,9 @@ def prepare(spec: Spec, world: World, load: Loader | None = None) -> tuple[Spec,
             f"there are more ranks ({world.size}) than agents ({network.agents}); "
             "each rank needs an agent, so start fewer ranks or add agents"
         )
+    link, notes = None, []
+    if network.options.compression == "auto" and not (link := slow_link(world)):
+        network, notes = network.changed(compression=None), [FAST]
     world.sent = 0 if network.uses_channels and world.size > 1 else None
     left_open = spec.algorithm.may_adapt, settings.steps is None
     site = Site(world, network.perron, settings.objective, settings.seed, *left_open)
@@ -59,6 +63,11 @@ def prepare(spec: Spec, world: World, load: Loader | None = None) -> tuple[Spec,
     if world.size > 1:
         identity.refuse_disagreement(world, identity.dimensions(block))
     block.check_algorithm(spec.algorithm)
+    if link:
+        from dolmpi.runtime import automatic
+
+        network, notes = automatic.settle(network, spec.algorithm, block, link)
+    spec, block.notes = dataclasses.replace(spec, network=network), [*block.notes, *notes]
     network = spec.algorithm.runs_on(network, block.sets)
     planned = settings.fixed()
     limits = planned.most_steps, planned.tol, settings.steps is None
@@ -68,6 +77,7 @@ def prepare(spec: Spec, world: World, load: Loader | None = None) -> tuple[Spec,
 
         algorithm, network = with_late_messages(algorithm, network)
     damped = _calibrated(network, block)
+    spec.algorithm.check_codec(damped)
     algorithm = step_sizes.complete(algorithm, block, damped, *limits)
     if algorithm.mu_x is None:
         network = _calibrated(without_local_steps(network), block, is_refined=True)

@@ -14,8 +14,6 @@ from dolmpi.engine.machine import FRESH
 from dolmpi.network import Network
 from dolmpi.problems.base import Block
 
-FAST = "compression auto: the link is fast, so nothing changes"
-
 _BITS = "8bit", "4bit"
 # With the steps between exchanges. More than 4 cost over a point of accuracy in short runs.
 _FOR_OPTIMIZERS = (
@@ -31,6 +29,15 @@ _NEARLY = 1.2
 _CODING_SECONDS, _CODING_RATE = 1e-4, 3e9  # a message's; and the bytes a second that it stands for
 
 
+def settle(
+    network: Network, algorithm: Algorithm, block: Block, link: Link
+) -> tuple[Network, list[str]]:
+    """Collective: the network to use in place of this one, and a note that says so."""
+    networks = candidates(network, algorithm, block)
+    chosen, note = choose(networks, algorithm, block, link, _gradient_seconds(block))
+    return chosen, [note]
+
+
 def candidates(network: Network, algorithm: Algorithm, block: Block) -> list[Network]:
     """From the network as it is to the one that sends least. Other keys that are set stay."""
     plain, options = network.changed(compression=None), network.options
@@ -40,9 +47,11 @@ def candidates(network: Network, algorithm: Algorithm, block: Block) -> list[Net
     is_even = np.ptp(network.perron) < 1e-12
     everyone = Network("complete" if is_even else network.centralized().A, agents=network.agents)
     everyone.options = replace(options, rule=everyone.options.rule, gossip_rounds=1, directed=None)
-    is_left_open = options.local_steps == 1 and block.may_accumulate
+    is_left_open = options.local_steps == 1 and block.may_accumulate()
     return [plain] + [
-        everyone.changed(compression=name, local_steps=steps if is_left_open else options.local_steps)
+        everyone.changed(
+            compression=name, local_steps=steps if is_left_open else options.local_steps
+        )
         for name, steps in _FOR_OPTIMIZERS
     ]
 
@@ -56,14 +65,17 @@ def choose(
     if world.rank == 0:
         seconds = [gradient + _exchange_seconds(each, algorithm, block, link) for each in networks]
         found = next(at for at, own in enumerate(seconds) if own <= _NEARLY * min(seconds))
-    chosen = networks[found := world.broadcast(found)]
-    keys = f'compression="{chosen.options.compression}"' if found else "no compression"
-    if chosen.turns is not networks[0].turns:
-        keys = f"a complete graph, {keys}, local_steps={chosen.options.local_steps}"
+    chosen = networks[world.broadcast(found)]
+    keys = "a complete graph, " * (chosen.turns is not networks[0].turns) + keys_of(chosen)
     return chosen, f"compression auto: {link}, gradient {1e3 * gradient:.3g} ms; chose {keys}"
 
 
-def gradient_seconds(block: Block) -> float:
+def keys_of(network: Network) -> str:
+    options = network.options
+    return f'compression="{options.compression or "none"}", local_steps={options.local_steps}'
+
+
+def _gradient_seconds(block: Block) -> float:
     """Of this rank's agents together. The block is left as it was."""
     before, query, seconds = block.state(), block.query(block.start.copy(), FRESH), []
     for _ in range(3):

@@ -24,6 +24,7 @@ from dolmpi.torch.model import LOSSES, Model, synchronise
 from dolmpi.torch.objectives.base import objectives_among
 from dolmpi.torch.parameters import PLAYERS, backward
 from dolmpi.torch.problem import Torch
+from dolmpi.torch.rules import scale_their_steps
 from dolmpi.torch.state_dicts import state_dict_files
 
 _LOSS_MEMORY = 20  # a reported loss is a running mean over about so many batches
@@ -132,6 +133,10 @@ class TorchBlock(Block):
                     parameters.collect(points[row])
 
         return [step]
+
+    def may_accumulate(self) -> bool:
+        made = AgentOptimizers(self._problem, self._model.parameters).optimizers
+        return not self._problem.is_game and scale_their_steps(made)
 
     def evaluate(self, centroid: np.ndarray) -> dict[str, float]:
         """Stationarity is taken on each agent's first batch: the monitor draws nothing."""

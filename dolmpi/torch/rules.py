@@ -30,6 +30,11 @@ def check_optimizer(given: Any, name: str) -> None:
         )
 
 
+def scale_their_steps(optimizers: Sequence[Optimizer]) -> bool:
+    """Plain SGD does not, so a higher rate may make it diverge."""
+    return not any(isinstance(each, torch.optim.SGD | torch.optim.ASGD) for each in optimizers)
+
+
 def descend(
     optimizers: Sequence[Optimizer],
     directions: dict[Tensor, Tensor],
@@ -38,9 +43,13 @@ def descend(
 ) -> None:
     """One step of each optimizer down the field, at each player's factor on the learning rates.
 
-    A parameter without a direction is left alone. Afterwards `.grad` is as it was.
+    A parameter without a direction is left alone, and so are all without factors. Afterwards
+    `.grad` is as it was.
     """
     for optimizer in optimizers:
+        if not factors:
+            vars(optimizer)["_opt_called"] = True  # or a scheduler warns that it stepped too soon
+            continue
         before = {each: each.grad for each in parameters_of(optimizer)}
         is_sparse = isinstance(optimizer, torch.optim.SparseAdam)
         try:

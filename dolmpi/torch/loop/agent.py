@@ -1,5 +1,6 @@
 """The agent of a rank that runs its own loop: its program, its centroid and its state."""
 
+import zlib
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
@@ -21,6 +22,7 @@ from dolmpi.runtime.assembly import agreed_executor, build_communicator, build_p
 from dolmpi.spec.spec import Settings, Spec
 from dolmpi.torch.buffers import Buffers, modules_holding
 from dolmpi.torch.loop.block import Loop, LoopBlock
+from dolmpi.torch.loop.choosing import Choosing
 from dolmpi.torch.model import synchronise
 from dolmpi.torch.normalisation import fit_spectral_norms, recompute_weights
 from dolmpi.torch.parameters import Parameters
@@ -28,7 +30,7 @@ from dolmpi.torch.rules import parameters_of
 
 Centroid = tuple[np.ndarray, np.ndarray]  # the parameters' row, and the packed buffers
 
-_REALIGN_EVERY = 1000  # steps, where agents exchange gradients alone
+_REALIGN_EVERY = 1000  # exchanges, where agents exchange gradients alone
 
 
 class Agent:
@@ -36,9 +38,16 @@ class Agent:
     iterate."""
 
     def __init__(
-        self, world: World, network: Network, players: Sequence[Sequence[Optimizer]], rows: Any
+        self,
+        world: World,
+        network: Network,
+        players: Sequence[Sequence[Optimizer]],
+        rows: Any,
+        is_game: bool,
     ) -> None:
-        self._world, self._network, self._players = world, network, players
+        is_automatic = network.options.compression == "auto"
+        self._network = network.changed(compression=None) if is_automatic else network
+        self._world, self._players, self._is_game = world, players, is_game
         self._rows = check_rows(world.allgather(rows))
         self._cleanup, self._clock = ExitStack(), new_clock()
         self._program: Program | None = None
@@ -47,7 +56,19 @@ class Agent:
         self.parameters.write(synchronise(self.parameters, self._buffers, world))
         self._views: dict[int, list[Tensor]] = {}  # of the buffers that the iterate takes in turn
         self.optimism = ""  # known from the first step
-        self._rates_agree = True
+        self._rates_agree, self._stays_alike = True, False
+        self.choosing = Choosing(network, self._block) if is_automatic else None
+
+    @property
+    def is_alike(self) -> bool:
+        """Whether all ranks move by the same compressed gradient, and send nothing else."""
+        return self._network.reaches_all
+
+    def next_is_local(self) -> bool:
+        """This rank's answer: whether its next step needs no other rank."""
+        if not (self._program and self.is_alike) or self._saved:
+            return False
+        return (self._program.steps + 1) % self._network.options.local_steps > 0
 
     def has_new_parameters(self) -> bool:
         """This rank's answer: whether any were added or unfrozen."""
@@ -62,10 +83,15 @@ class Agent:
         """Build the program for this step, unless the last one serves."""
         needs_mixing = self._rates_agree and not rates_agree and self._network.is_complete
         self._rates_agree &= not needs_mixing
-        if self._program and not (has_new or needs_mixing or self._saved):
+        network = self._network
+        if self.choosing:
+            steps = self._program.steps if self._program else 0
+            self._network = self.choosing.network(steps, self._block, self._saved)
+        has_changed = has_new or self._network is not network
+        if self._program and not (has_changed or needs_mixing or self._saved):
             return
         with self._world.together():
-            if self._program or has_new:
+            if self._program or has_changed:
                 earlier = self._block.gathered
                 self._lay_out()
                 self._block.gathered.follow(earlier)
@@ -82,7 +108,9 @@ class Agent:
         program.run(np.ones((1, len(block.segments))))
         parameters.assign(self._iterate())
         # An optimizer that draws, or rounds differently on each rank, would part the agents.
-        if self._stays_alike and self._world.size > 1 and program.steps % _REALIGN_EVERY == 1:
+        local_steps = self._network.options.local_steps
+        is_due = program.steps % (_REALIGN_EVERY * local_steps) == local_steps
+        if self._stays_alike and self._world.size > 1 and is_due:
             parameters.write(self._pooled_parameters())
         loss, block.loss, block.closure = block.loss, None, None
         return loss
@@ -126,6 +154,7 @@ class Agent:
             "perron": self._network.perron.tolist(),
             "steps": program.steps,
             "rates_agree": self._rates_agree,
+            **(self.choosing.state() if self.choosing else {}),
             "memories": {name: torch.as_tensor(program.buffer(name)).clone() for name in names},
         }
 
@@ -146,9 +175,9 @@ class Agent:
         self.parameters = Parameters((self._listed(0), self._listed(1) or None), may_pad=True)
         self._buffers = Buffers(self.parameters, modules_holding(self.parameters.all))
         optimizers = [each for own in self._players for each in own]
-        loop = Loop(optimizers, self.parameters, self._buffers, self._rows)
+        loop = Loop(optimizers, self.parameters, self._buffers, self._rows, self._is_game)
         spec = Spec(loop, OptimizerDiffusion(), self._network, Settings(steps=1))
-        self._spec, block, _ = prepare(spec, self._world)
+        self._spec, block, self._calibrated = prepare(spec, self._world)
         assert isinstance(block, LoopBlock)
         self._block = block
         self._cleanup.callback(block.close)
@@ -160,11 +189,11 @@ class Agent:
         self._rates_agree &= all(world.allgather(saved.get("rates_agree", True)))
         self._clock, self._views, executor = new_clock(), {}, agreed_executor(block)
         self.communicator = build_communicator(
-            block, self._network, self._clock, executor, self._cleanup
+            block, self._calibrated, self._clock, executor, self._cleanup
         )
-        self._stays_alike = self.communicator.is_complete = (
-            self._network.is_complete and self._rates_agree
-        )
+        self.communicator.is_complete = self._network.is_complete and self._rates_agree
+        block.is_alike = self.is_alike
+        self._stays_alike = self.communicator.is_complete or self.is_alike
         algorithm = OptimizerDiffusion(optimism=self.optimism)  # type: ignore[arg-type]
         spec = replace(self._spec, algorithm=algorithm)
         self._program = build_program(spec, block, self.communicator, None, self._clock, executor)
@@ -197,5 +226,7 @@ class Agent:
 
     def _pooled_parameters(self) -> np.ndarray:
         own, site = self.parameters.read(), self._block.site
+        if self._stays_alike and len(set(self._world.allgather(zlib.crc32(own.data)))) == 1:
+            return own
         centroid = site.pool(own[None], site.perron).astype(own.dtype)
         return np.require(self._world.broadcast(centroid), None, "W")

@@ -17,7 +17,7 @@ from dolmpi.torch.loop import clipping
 from dolmpi.torch.loop.gradients import Gradients
 from dolmpi.torch.parameters import Parameters
 from dolmpi.torch.randomness import Randomness
-from dolmpi.torch.rules import descend
+from dolmpi.torch.rules import descend, scale_their_steps
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,6 +28,7 @@ class Loop(Problem):
     parameters: Parameters
     buffers: Buffers
     rows: np.ndarray | None  # of every agent
+    is_game: bool
 
     def build(self, site: Site) -> "LoopBlock":
         return LoopBlock(self, site)
@@ -43,6 +44,7 @@ class LoopBlock(Block):
     closure: Callable[[], Any] | None = None
     scale: Tensor | None = None  # of the loss
     may_have_unused = True  # on any rank
+    is_alike = False  # whether all ranks get the same compressed direction
     loss: Any = None  # the closure's
 
     def __init__(self, loop: Loop, site: Site) -> None:
@@ -74,7 +76,7 @@ class LoopBlock(Block):
                 with torch.enable_grad():
                     self.loss = self.closure()
             self._used = gathered.collect(self.scale)
-            if self.may_have_unused:
+            if self.may_have_unused and not self.is_alike:
                 self._used = self.site.world.maximum(np.array(self._used, np.int64)).tolist()
 
         return [answer]
@@ -85,14 +87,24 @@ class LoopBlock(Block):
         maximisers = set(parameters.sides[1])
 
         def step() -> None:
+            if not (sizes := step_sizes()):
+                return descend(self._loop.optimizers, {}, maximisers, sizes)
+            if self.is_alike:  # it may hold what a parameter got in an earlier step
+                self._used = [
+                    not self.may_have_unused or each in maximisers or bool(own.any())
+                    for each, own in field.items()
+                ]
             used = dict(pair for pair, flag in zip(field.items(), self._used, strict=True) if flag)
             for clip in self.gathered.clips:
                 clip.apply(used)
             parameters.assign(views)
-            descend(self._loop.optimizers, used, maximisers, step_sizes())
+            descend(self._loop.optimizers, used, maximisers, sizes)
             parameters.collect(views)
 
         return [step]
+
+    def may_accumulate(self) -> bool:
+        return not self._loop.is_game and scale_their_steps(self._loop.optimizers)
 
     def close(self) -> None:
         self.gathered.close()

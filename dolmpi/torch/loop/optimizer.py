@@ -3,8 +3,9 @@
 import weakref
 import zlib
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import partial
+from itertools import count
 from numbers import Real
 from typing import Any, TypeVar
 
@@ -75,6 +76,7 @@ class Optimizer(torch.optim.Optimizer):
                 [_optimizer_of(minimiser, "the minimiser")],
                 [_optimizer_of(each, "the maximiser") for each in others],
             ]
+            is_game = not all(map(is_objective, others))
             if clip is not None and not (isinstance(clip, Real) and clip > 0):
                 raise InputError(f"clip must be a positive number, not {clip!r}")
             network = as_network(network, world.size)
@@ -83,10 +85,10 @@ class Optimizer(torch.optim.Optimizer):
                     f"the network has {network.agents} agents, and dolmpi.Optimizer makes each "
                     f"rank one; start the script with mpirun -n {network.agents}"
                 )
-            self._agent = Agent(world, network, players, rows)
+            self._agent = Agent(world, network, players, rows, is_game)
             self._number = rendezvous.add(self._agent, self)
         self._optimizers = [each for own in players for each in own]
-        self._optimism, self._is_game = optimism, not all(map(is_objective, others))
+        self._optimism, self._is_game = optimism, is_game
         self._may_look_ahead = self._is_game or not players[1]
         for own in filter(lambda own: clip and not is_objective(own), [minimiser, *others]):
             weakref.finalize(self, own.register_step_pre_hook(partial(_clip, clip)).remove)
@@ -129,16 +131,11 @@ class Optimizer(torch.optim.Optimizer):
         if agent.optimism not in ("", optimism):
             raise InputError("give step a closure every time, or never")
         self._warn_of_changes()
-        with self._world.or_abort():
-            agreed = self._rendezvous.step(self._facts(bool(closure)))
-            if agreed and not agreed[1].has_overflowed:
-                least, most = agreed
-                if (least.optimizer, least.has_closure) != (most.optimizer, most.has_closure):
-                    raise InputError("ranks must step their optimizers in one order, and alike")
-                rates_agree = least.learning_rates == most.learning_rates
-                agent.prepare(optimism, bool(most.has_new), rates_agree)
-                scale, has_unused = vars(self).get("grad_scale"), most.has_unused or most.has_new
-                found = agent.step(closure, scale, bool(has_unused))
+        with self._world.or_abort(), ExitStack() as after:
+            if agent.choosing:
+                agent.choosing.time_step(after)
+            if (has_unused := self._agree(optimism, bool(closure), after)) is not None:
+                found = agent.step(closure, vars(self).get("grad_scale"), has_unused)
                 if closure:
                     loss, closure = found, None
                     self.zero_grad()
@@ -162,11 +159,14 @@ class Optimizer(torch.optim.Optimizer):
 
     def batches(self, loader: Iterable[T]) -> Iterator[T]:
         """The loader's batches, begun again if need be until every rank has had all of its own."""
-        own, has_ended = iter(loader), False
-        while True:
+        own, has_ended, agreed = iter(loader), False, 0
+        for taken in count():
             if (batch := next(own, _END)) is _END:
                 own, has_ended = iter(loader), True
-            if not self._rendezvous.any_has_more(not has_ended):
+            if taken == agreed:  # on a slow link, ranks ask each other once an epoch
+                left = max(_length(loader) - taken, 1) if self._agent.is_alike else 1
+                agreed += self._rendezvous.most_batches(0 if has_ended else left)
+            if taken == agreed:
                 return
             if batch is _END and (batch := next(own, _END)) is _END:
                 raise InputError("the loader gives no batch: it is empty, or a used-up iterator")
@@ -194,6 +194,30 @@ class Optimizer(torch.optim.Optimizer):
             self._rendezvous.remove(self._number)
             self._refusal = "after close()"
 
+    def _agree(self, optimism: str, has_closure: bool, after: ExitStack) -> bool | None:
+        """Get ready for a step. Tells whether parameters may be unused; or None, to skip it."""
+        if self._agent.next_is_local():
+            if vars(self).get("found_inf"):  # no other rank hears of it, so this one adds nothing
+                self.zero_grad()
+            return True
+        agreed = self._rendezvous.step(self._facts(has_closure))
+        if not agreed or agreed[1].has_overflowed:
+            return None
+        least, most = agreed
+        if (least.optimizer, least.has_closure) != (most.optimizer, most.has_closure):
+            raise InputError("ranks must step their optimizers in one order, and alike")
+        rates_agree = least.learning_rates == most.learning_rates
+        self._agent.prepare(optimism, bool(most.has_new), rates_agree)
+        if self._agent.is_alike and not rates_agree:  # nothing would bring the models together
+            own = [group.get("lr") for group in self.param_groups]
+            after.callback(self._set_rates, own)
+            self._set_rates(self._world.broadcast(own))
+        return bool(most.has_unused or most.has_new)
+
+    def _set_rates(self, rates: list[Any]) -> None:
+        for group, rate in zip(self.param_groups, rates, strict=True):
+            group["lr"] = rate
+
     def _kind_of_optimism(self, has_closure: bool) -> str:
         by_default = self._is_game or (has_closure and self._may_look_ahead)
         if by_default if self._optimism is None else self._optimism:
@@ -219,6 +243,13 @@ class Optimizer(torch.optim.Optimizer):
             has_unused=has_closure or any(own.grad is None for own in self._agent.parameters.all),
             has_new=self._agent.has_new_parameters(),
         )
+
+
+def _length(loader: Any) -> int:
+    try:
+        return len(loader)
+    except TypeError:  # also from a DataLoader over a stream
+        return 0
 
 
 def _clip(norm: Any, optimizer: torch.optim.Optimizer, *_: Any) -> None:

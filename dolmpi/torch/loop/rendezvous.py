@@ -77,12 +77,12 @@ class Rendezvous:
             return Facts(*(-value for value in found[len(own) :])), Facts(*found[: len(own)])
         return None
 
-    def any_has_more(self, has_more: bool) -> bool:
-        """Whether any rank has batches left, and none has left its loop."""
-        agreed = self.step(Facts(_BATCHES, has_more=has_more))
+    def most_batches(self, left: int) -> int:
+        """The most that any rank knows it has left; or 0, if one has left its loop."""
+        agreed = self.step(Facts(_BATCHES, has_more=left))
         if agreed and agreed[1].optimizer != _BATCHES:
             raise InputError("every rank must loop over optimizer.batches(), and step as often")
-        return bool(agreed and agreed[1].has_more)
+        return agreed[1].has_more if agreed else 0
 
     def meet(self, purpose: str, number: int = -1) -> None:
         """Wait until no rank steps. All must have come for this purpose, or have ended."""
