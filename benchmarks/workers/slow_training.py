@@ -19,6 +19,7 @@ from slow_methods import METHODS, RANK
 
 sys.path.append(str(Path(__file__).parents[1]))
 from shared_link import bytes_sent
+from slow_links import STRONGEST
 
 from dolmpi.comm.waiting import wait_sleeping
 
@@ -54,7 +55,8 @@ def train(name, method, settings, steps, averages):
         sent = counted_bytes() - before
     if averages and not is_alone:
         kept = [COMM_WORLD.allreduce(each) / COMM_WORLD.size for each in kept]
-    found = {"bytes": round(sent / steps)} | ({} if averages else {"seconds": seconds})
+    found = {"bytes": round(sent / steps), "parameters": len(kept[0])}
+    found |= {} if averages else {"seconds": seconds}
     return found | {"scores": [] if RANK else list(map(job.score, kept))}
 
 
@@ -79,6 +81,9 @@ def time_steps(name, method, settings, steps):
 torch.set_num_threads(1)
 torch.set_flush_denormal(True)  # Adam's moments for dead units would slow every method
 mode, file, trials = sys.argv[1:]
+if mode == "run":  # load the compiled code, as a peer's timing leaves out its start too
+    with METHODS["dolmpi"](job := Job("skewed"), 8, **STRONGEST) as step:
+        take(8, step, job.batches(RANK))
 for trial in json.loads(trials):
     found = time_steps(*trial) if mode == "time" else train(*trial, mode == "train")
     if not RANK:

@@ -65,7 +65,10 @@ class OptimizerDiffusion(Algorithm):
 
     def runs_on(self, network: Network, sets: tuple[ConstraintSet | None, ...]) -> Network:
         network = super().runs_on(network, sets)
-        return network.changed(damping=1.0) if network.reaches_all else network
+        if network.reaches_all:  # with weights that are equal to the last bit
+            network = network.changed(damping=1.0)
+            network.turns = network.centralized().turns
+        return network
 
     def check_codec(self, network: Network) -> None:
         if network.codec_error > FINE and not network.reaches_all:
