@@ -71,7 +71,7 @@ class OptimizerDiffusion(Algorithm):
         return network
 
     def check_codec(self, network: Network) -> None:
-        if network.codec_error > FINE and not network.reaches_all:
+        if network.uses_channels and network.codec_error > FINE and not network.reaches_all:
             raise InputError(
                 "an optimizer such as Adam would magnify each agent's own errors from so coarse a "
                 'compression; use "4bit", "auto", or a complete graph whose links do not fail'

@@ -9,8 +9,6 @@ import numpy as np
 
 from dolmpi.comm.world import World
 
-FAST = "compression auto: the link is fast, so nothing changes"
-
 _FAST_RATE, _FAST_LATENCY = 250e6, 1e-3  # beyond these, coding takes about as long as it saves
 _PEERS, _LEAST_BYTES, _MOST_BYTES = 3, 1 << 13, 1 << 23
 _LONG_ENOUGH = 0.1  # seconds, by when a limiter's burst is spent

@@ -12,7 +12,7 @@ from dolmpi.algorithms import step_sizes
 from dolmpi.algorithms.adaptive.gossip import without_local_steps
 from dolmpi.algorithms.controller import Controller, Controls
 from dolmpi.comm.communicator import Communicator
-from dolmpi.comm.link import FAST, slow_link
+from dolmpi.comm.link import slow_link
 from dolmpi.comm.world import World
 from dolmpi.engine.jit import OBSTACLE
 from dolmpi.engine.jit.support import DISABLED
@@ -20,6 +20,7 @@ from dolmpi.engine.machine import Machine
 from dolmpi.engine.program import EXECUTORS, Program, choose_executor
 from dolmpi.errors import InputError
 from dolmpi.network import Network
+from dolmpi.network.mending import mended
 from dolmpi.problems.base import Block, Problem
 from dolmpi.problems.site import Site
 from dolmpi.runtime import spacing
@@ -42,7 +43,6 @@ def prepare(spec: Spec, world: World, load: Loader | None = None) -> tuple[Spec,
         identity.refuse_disagreement(world, identity.spec_facts(spec))
     problem = spec.problem
     if settings.without:
-        from dolmpi.network.mending import mended
         from dolmpi.problems.absence import among
 
         network = mended(network, settings.without)
@@ -52,9 +52,8 @@ def prepare(spec: Spec, world: World, load: Loader | None = None) -> tuple[Spec,
             f"there are more ranks ({world.size}) than agents ({network.agents}); "
             "each rank needs an agent, so start fewer ranks or add agents"
         )
-    link, notes = None, []
-    if network.options.compression == "auto" and not (link := slow_link(world)):
-        network, notes = network.changed(compression=None), [FAST]
+    is_automatic = network.options.compression == "auto"
+    link = slow_link(world) if is_automatic else None
     world.sent = 0 if network.uses_channels and world.size > 1 else None
     left_open = spec.algorithm.may_adapt, settings.steps is None
     site = Site(world, network.perron, settings.objective, settings.seed, *left_open)
@@ -63,11 +62,11 @@ def prepare(spec: Spec, world: World, load: Loader | None = None) -> tuple[Spec,
     if world.size > 1:
         identity.refuse_disagreement(world, identity.dimensions(block))
     block.check_algorithm(spec.algorithm)
-    if link:
-        from dolmpi.runtime import automatic
+    if is_automatic:
+        from dolmpi.runtime.automatic import settle
 
-        network, notes = automatic.settle(network, spec.algorithm, block, link)
-    spec, block.notes = dataclasses.replace(spec, network=network), [*block.notes, *notes]
+        spec = dataclasses.replace(spec, network=settle(spec, block, link))
+        network = mended(spec.network, settings.without) if settings.without else spec.network
     network = spec.algorithm.runs_on(network, block.sets)
     planned = settings.fixed()
     limits = planned.most_steps, planned.tol, settings.steps is None

@@ -13,9 +13,12 @@ from dolmpi.comm.link import Link
 from dolmpi.engine.machine import FRESH
 from dolmpi.network import Network
 from dolmpi.problems.base import Block
+from dolmpi.spec.spec import Spec
+
+FAST = "compression auto: the link is fast, so nothing changes"
 
 _BITS = "8bit", "4bit"
-# With the steps between exchanges. More than 4 cost over a point of accuracy in short runs.
+# With the steps between exchanges. Beyond 4, accuracy falls off.
 _FOR_OPTIMIZERS = (
     *((bits, 1) for bits in _BITS),
     ("rank16+8bit", 1),
@@ -25,34 +28,38 @@ _FOR_OPTIMIZERS = (
     ("rank8+4bit", 4),
 )
 _MOST_AGENTS = 64  # that all hear each other
+_FEWEST_MOVES = 750  # of the optimizers, in a run whose length is known
 _NEARLY = 1.2
 _CODING_SECONDS, _CODING_RATE = 1e-4, 3e9  # a message's; and the bytes a second that it stands for
 
 
-def settle(
-    network: Network, algorithm: Algorithm, block: Block, link: Link
-) -> tuple[Network, list[str]]:
-    """Collective: the network to use in place of this one, and a note that says so."""
-    networks = candidates(network, algorithm, block)
-    chosen, note = choose(networks, algorithm, block, link, _gradient_seconds(block))
-    return chosen, [note]
+def settle(spec: Spec, block: Block, link: Link | None) -> Network:
+    """Collective: the network to use in place of the spec's. The block's notes say which."""
+    chosen, note = spec.network.changed(compression=None), FAST
+    if link:
+        networks = candidates(chosen, spec.algorithm, block, spec.settings.fixed().most_steps)
+        chosen, note = choose(networks, spec.algorithm, block, link, _gradient_seconds(block))
+    block.notes = [*block.notes, note]
+    return chosen
 
 
-def candidates(network: Network, algorithm: Algorithm, block: Block) -> list[Network]:
+def candidates(
+    network: Network, algorithm: Algorithm, block: Block, steps: int | None = None
+) -> list[Network]:
     """From the network as it is to the one that sends least. Other keys that are set stay."""
     plain, options = network.changed(compression=None), network.options
-    is_free = not (network.is_random or options.one_peer) and network.agents <= _MOST_AGENTS
-    if not (is_free and isinstance(algorithm, OptimizerDiffusion)):
+    is_bound = network.is_random or options.one_peer or options.asynchronous
+    if is_bound or network.agents > _MOST_AGENTS or not isinstance(algorithm, OptimizerDiffusion):
         return [plain, *(plain.changed(compression=bits) for bits in _BITS)]
     is_even = np.ptp(network.perron) < 1e-12
     everyone = Network("complete" if is_even else network.centralized().A, agents=network.agents)
     everyone.options = replace(options, rule=everyone.options.rule, gossip_rounds=1, directed=None)
-    is_left_open = options.local_steps == 1 and block.may_accumulate()
+    fewest = most = options.local_steps
+    if fewest == 1 and block.may_accumulate():
+        most = max(steps // _FEWEST_MOVES, 1) if steps else _FOR_OPTIMIZERS[-1][1]
     return [plain] + [
-        everyone.changed(
-            compression=name, local_steps=steps if is_left_open else options.local_steps
-        )
-        for name, steps in _FOR_OPTIMIZERS
+        everyone.changed(compression=name, local_steps=min(max(every, fewest), most))
+        for name, every in _FOR_OPTIMIZERS
     ]
 
 

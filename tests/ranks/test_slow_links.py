@@ -121,5 +121,5 @@ def test_a_torch_problem_gets_a_complete_graph_and_resumes_on_it(world, slow, co
         return dm.solve(problem, network=network, steps=steps, out=out, verbose=False).x
 
     run(dm.Network("ring", agents=4, compression="auto"), 6, common_path)
-    chosen = dm.Network("complete", agents=4, compression="rank8+4bit", local_steps=4)
+    chosen = dm.Network("complete", agents=4, compression="rank8+4bit")  # as the run is short
     np.testing.assert_array_equal(run(None, 13, common_path), run(chosen, 13))

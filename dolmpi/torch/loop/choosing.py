@@ -6,11 +6,11 @@ from statistics import median
 from typing import Any
 
 from dolmpi.algorithms.optimizers import OptimizerDiffusion
-from dolmpi.comm.link import FAST, slow_link
+from dolmpi.comm.link import slow_link
 from dolmpi.log import log
 from dolmpi.network import Network
 from dolmpi.problems.base import Block
-from dolmpi.runtime.automatic import candidates, choose, keys_of
+from dolmpi.runtime.automatic import FAST, candidates, choose, keys_of
 
 _TIMED_STEPS = 12
 
