@@ -58,8 +58,8 @@ class Communicator:
         self.rounds, self.may_sleep = options.gossip_rounds, options.sleep > 0
         self.is_complete = network.is_complete
         late = options.delay or 0, options.damping or 1.0, int(bool(options.merge))
-        coded = network.uses_channels, network.reaches_all
-        self.exchanging = Exchanging(options.local_steps, *coded, *late)
+        coded = options.local_steps, network.uses_channels, network.reaches_all
+        self.exchanging = Exchanging(*(coded + late))
         self.costs = np.zeros(len(COSTS))  # this rank's part of the network's totals
         self.waited = np.zeros(2)  # for other ranks: the seconds so far, and whether it is now
         self._now = np.zeros(2, np.int64)
