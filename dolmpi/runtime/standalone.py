@@ -8,7 +8,7 @@ from datetime import timedelta
 from numbers import Real
 from typing import Any
 
-from dolmpi.readers.numerals import MISSING, decimal_evidence
+from dolmpi.readers.numerals import MISSING, ambiguous, decimal_evidence
 from dolmpi.readers.spellings import (
     category_key,
     name_key,
@@ -78,7 +78,10 @@ def _values(feature: dict[str, Any], cells: list[Any], decimal: Any) -> list[flo
     name, texts = feature["column"], [_text(cell) for cell in cells]
     if feature["kind"] == "number":
         written = [without_unit(cell) for cell in cells if isinstance(cell, str)]
-        mark = decimal_evidence(written, ";")[0] or decimal or "."
+        proven, doubtful = decimal_evidence(written, None)
+        if doubtful and not decimal:
+            raise ambiguous(repr(name), doubtful, 'set MODEL["decimal"] to "." or ","')
+        mark = proven or decimal or "."
         values = [_number(feature, cell, mark) for cell in cells]
     else:
         values = _dates(feature, texts)

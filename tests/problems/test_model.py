@@ -62,7 +62,11 @@ def test_an_exported_model_scores_as_dolmpi_does(cls, label, tmp_path):
         texts = list(csv.DictReader(file))
     for rows in (new.to_dict("records"), new.to_numpy().tolist(), texts):
         pd.testing.assert_frame_equal(pd.DataFrame(predict(rows)), expected, rtol=1e-9)
-    for change, cause in [({"age": "old"}, "should hold a number"), ({"weight": "9 lb"}, "in lb")]:
+    for change, cause in [
+        ({"age": "old"}, "should hold a number"),
+        ({"weight": "9 lb"}, "in lb"),
+        ({"weight": "1,250 kg"}, "could mean 1.25 or 1250"),
+    ]:
         with pytest.raises(ValueError, match=cause):
             predict([texts[1] | change])
     with pytest.raises(ValueError, match="lacks the column"):
