@@ -84,12 +84,14 @@ class StaleSolver(Solver):
             return False
         z = self._search.point * self._root
         offsets = (self._space.iterates(self._models.held[:, 0, 0]) - z) / self._root
-        is_near = np.linalg.norm(offsets, axis=1) <= stopping.accuracy / _MARGIN * stopping.size
+        goes_to_rounding = controls.tol is not None or controls.is_fixed
+        allowed = min(stopping.accuracy / _MARGIN, stopping.error if goes_to_rounding else 1)
+        is_near = np.linalg.norm(offsets, axis=1) <= allowed * stopping.size
         is_far = source.is_behind & ~is_near
         if controls.reduce(is_far[:, None].astype(int))[0]:
             source.refresh(self._space.points(z), is_far)
             self._adopt()
-        elif verdict.outcome == "solved" and controls.tol is None and not controls.is_fixed:
+        elif verdict.outcome == "solved":
             return True
         else:
             self._wait_from_now_on(is_lost=False)

@@ -33,7 +33,8 @@ _RUN_TABLES = {  # by key of the manifest: a title, the column that names the ro
         "Who was slow",
         "agent",
         "The gradients that each agent computed; the share of steps that reused an earlier one; "
-        "the greatest age of one, in steps; and the share of its messages that came late.",
+        "the greatest age of one, in steps; the share of its messages that came late; and how "
+        "long a gradient took on its rank.",
     ),
 }
 
