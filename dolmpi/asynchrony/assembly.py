@@ -3,12 +3,11 @@
 from dataclasses import replace
 from typing import Any
 
-from dolmpi.algorithms import BUILT_IN, Algorithm, OptimizerDiffusion
+from dolmpi.algorithms import BUILT_IN, Algorithm
 from dolmpi.algorithms.controller import Controller, Controls
 from dolmpi.asynchrony.guard import Guard
 from dolmpi.asynchrony.solver import StaleSolver
 from dolmpi.network import Network
-from dolmpi.network.compression import BITS
 from dolmpi.problems.base import Block
 
 
@@ -22,10 +21,6 @@ def with_late_messages(algorithm: Algorithm, network: Network) -> tuple[Algorith
     is_tracked = algorithm.tracking is not False and not algorithm.exact_diffusion
     is_known = BUILT_IN.get(getattr(algorithm, "kind", "")) is type(algorithm)
     is_planned = bool(options.delay or options.merge or options.sleep)
-    # Adam magnifies each agent's own error under a coarse codec, so there all must hear the same.
-    is_planned |= isinstance(algorithm, OptimizerDiffusion) and not _only_rounds(
-        options.compression
-    )
     if options.simulates_delays and not options.late_messages:
         return algorithm, network
     if not (is_tracked and is_known) or is_planned or network.agents == 1:
@@ -48,7 +43,3 @@ def controller(algorithm: Algorithm, controls: Controls) -> Controller:
     if algorithm.mu_x is None and not block.noisy:
         return Guard(StaleSolver(controls), controls, watches=False)
     return Guard(algorithm.controller(controls), controls, watches=True)
-
-
-def _only_rounds(compression: object) -> bool:
-    return compression in (None, *(f"{bits}bit" for bits in BITS))

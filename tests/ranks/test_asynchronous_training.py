@@ -44,7 +44,10 @@ def step(model, optimizer, batch):
 @pytest.mark.parametrize("compression", [None, "8bit"])
 def test_a_loop_runs_ahead_of_a_stalled_rank_as_far_as_the_staleness(world, compression):
     """Rank 0 goes on only once rank 1 is eight steps ahead, which lock-step would never be."""
-    (model, optimizer), batch = own_loop(world, compression=compression, staleness=8), site(world.rank)
+    (model, optimizer), batch = (
+        own_loop(world, compression=compression, staleness=8),
+        site(world.rank),
+    )
     for taken in range(300):
         if world.rank == 0 and taken == 5:
             world.recv(source=1)
@@ -63,7 +66,7 @@ def test_a_loop_runs_ahead_of_a_stalled_rank_as_far_as_the_staleness(world, comp
 @pytest.mark.parametrize("kind", [list, iter], ids=["sized", "unsized"])
 def test_a_slow_rank_skips_batches_and_keeps_its_weight(world, kind):
     (model, optimizer), taken = own_loop(world, staleness=8), 0
-    for batch in optimizer.batches(kind([site(world.rank)] * 400)):
+    for batch in optimizer.batches(kind([site(world.rank)] * 400), skip=True):
         time.sleep(0.02 * (world.rank == 0 and taken < 20))
         step(model, optimizer, batch)
         taken += 1

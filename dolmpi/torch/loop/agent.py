@@ -12,6 +12,7 @@ from torch import Tensor
 from torch.optim import Optimizer
 
 from dolmpi.algorithms.optimizers import OptimizerDiffusion
+from dolmpi.asynchrony.gossip import LateCommunicator
 from dolmpi.comm.world import World
 from dolmpi.engine.machine import STEP, new_clock
 from dolmpi.engine.program import Program
@@ -23,6 +24,7 @@ from dolmpi.spec.spec import Settings, Spec
 from dolmpi.torch.buffers import Buffers, modules_holding
 from dolmpi.torch.loop.block import Loop, LoopBlock
 from dolmpi.torch.loop.choosing import Choosing
+from dolmpi.torch.loop.pace import Pace, refuse_simulated_gradients
 from dolmpi.torch.model import synchronise
 from dolmpi.torch.normalisation import fit_spectral_norms, recompute_weights
 from dolmpi.torch.parameters import Parameters
@@ -45,6 +47,8 @@ class Agent:
         rows: Any,
         is_game: bool,
     ) -> None:
+        refuse_simulated_gradients(network)
+        self.pace: Pace | None = None  # if its steps wait for no other rank's
         is_automatic = network.options.compression == "auto"
         self._network = network.changed(compression=None) if is_automatic else network
         self._world, self._players, self._is_game = world, players, is_game
@@ -64,6 +68,16 @@ class Agent:
         """Whether all ranks move by the same compressed gradient, and send nothing else."""
         return self._network.reaches_all
 
+    @property
+    def asks_rarely(self) -> bool:
+        """Whether ranks should not have to meet for each batch."""
+        return self.is_alike or self._calibrated.has_late_messages
+
+    def settled_pace(self) -> Pace | None:
+        """This rank's answer: its pace, unless all ranks must meet before the next step."""
+        is_choosing = self.choosing and not self.choosing.state()
+        return self.pace if self._program and not (self._saved or is_choosing) else None
+
     def next_is_local(self) -> bool:
         """This rank's answer: whether its next step needs no other rank."""
         if not (self._program and self.is_alike) or self._saved:
@@ -81,7 +95,7 @@ class Agent:
 
     def prepare(self, optimism: str, has_new: bool, rates_agree: bool) -> None:
         """Build the program for this step, unless the last one serves."""
-        needs_mixing = self._rates_agree and not rates_agree and self._network.is_complete
+        needs_mixing = self._rates_agree and not rates_agree and self._calibrated.is_complete
         self._rates_agree &= not needs_mixing
         network = self._network
         if self.choosing:
@@ -105,7 +119,7 @@ class Agent:
         parameters.collect(views := self._iterate())  # the user may have replaced a `.data`
         if closure:
             parameters.assign(views)
-        program.run(np.ones((1, len(block.segments))))
+        program.run(np.full((1, len(block.segments)), self.pace.factor if self.pace else 1.0))
         parameters.assign(self._iterate())
         # An optimizer that draws, or rounds differently on each rank, would part the agents.
         local_steps = self._network.options.local_steps
@@ -191,7 +205,12 @@ class Agent:
         self.communicator = build_communicator(
             block, self._calibrated, self._clock, executor, self._cleanup
         )
-        self.communicator.is_complete = self._network.is_complete and self._rates_agree
+        self.communicator.is_complete = self._calibrated.is_complete and self._rates_agree
+        self.pace = None
+        if isinstance(late := self.communicator, LateCommunicator):
+            block.decides_alone = True
+            if not self._network.options.simulates_delays:
+                self.pace = Pace(late, self._network)
         block.is_alike = self.is_alike
         self._stays_alike = self.communicator.is_complete or self.is_alike
         algorithm = OptimizerDiffusion(optimism=self.optimism)  # type: ignore[arg-type]
@@ -206,7 +225,8 @@ class Agent:
         fresh = {name: program.buffer(name).shape for name in program.names}
         memories = saved.get("memories", {})
         is_own = (
-            saved.get("agent") == self._world.rank
+            not self._calibrated.has_late_messages  # those on their way were part of the set
+            and saved.get("agent") == self._world.rank
             and saved["weights"] == self._block.weights.tolist()
             and saved["perron"] == self._network.perron.tolist()
             and fresh == {name: own.shape for name, own in memories.items()} | {"z": fresh["z"]}

@@ -45,6 +45,7 @@ class LoopBlock(Block):
     scale: Tensor | None = None  # of the loss
     may_have_unused = True  # on any rank
     is_alike = False  # whether all ranks get the same compressed direction
+    decides_alone = False  # which parameters are used, by the direction that it gets
     loss: Any = None  # the closure's
 
     def __init__(self, loop: Loop, site: Site) -> None:
@@ -76,7 +77,7 @@ class LoopBlock(Block):
                 with torch.enable_grad():
                     self.loss = self.closure()
             self._used = gathered.collect(self.scale)
-            if self.may_have_unused and not self.is_alike:
+            if self.may_have_unused and not (self.is_alike or self.decides_alone):
                 self._used = self.site.world.maximum(np.array(self._used, np.int64)).tolist()
 
         return [answer]
@@ -89,7 +90,9 @@ class LoopBlock(Block):
         def step() -> None:
             if not (sizes := step_sizes()):
                 return descend(self._loop.optimizers, {}, maximisers, sizes)
-            if self.is_alike:  # it may hold what a parameter got in an earlier step
+            if (
+                self.is_alike or self.decides_alone
+            ):  # it may hold what a parameter got in an earlier step
                 self._used = [
                     not self.may_have_unused or each in maximisers or bool(own.any())
                     for each, own in field.items()

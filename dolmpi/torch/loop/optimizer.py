@@ -93,6 +93,7 @@ class Optimizer(torch.optim.Optimizer):
         for own in filter(lambda own: clip and not is_objective(own), [minimiser, *others]):
             weakref.finalize(self, own.register_step_pre_hook(partial(_clip, clip)).remove)
         self._may_warn = world.size > 1 and world.rank == 0
+        self._last_facts: Facts | None = None
         self._refusal = ""  # why it cannot step now
 
     @property
@@ -157,20 +158,30 @@ class Optimizer(torch.optim.Optimizer):
         finally:
             self._refusal = ""
 
-    def batches(self, loader: Iterable[T]) -> Iterator[T]:
-        """The loader's batches, begun again if need be until every rank has had all of its own."""
-        own, has_ended, agreed = iter(loader), False, 0
+    def batches(self, loader: Iterable[T], skip: bool = False) -> Iterator[T]:
+        """The loader's batches, begun again if need be until every rank has had all of its own.
+
+        With `skip`, on an asynchronous network, a rank that falls behind leaves batches out. Each
+        batch must then make one step, and nothing else in the loop may need the other ranks.
+        """
+        own, has_ended, agreed, more = iter(loader), False, 0, 0
         for taken in count():
             if (batch := next(own, _END)) is _END:
                 own, has_ended = iter(loader), True
+            pace = self._agent.settled_pace()
             if taken == agreed:  # on a slow link, ranks ask each other once an epoch
-                left = max(_length(loader) - taken, 1) if self._agent.is_alike else 1
-                agreed += self._rendezvous.most_batches(0 if has_ended else left)
+                left = max(_length(loader) - taken, 1) if self._agent.asks_rarely else 1
+                # Once no length is left to tell, a rank that has a batch knows the answer.
+                lag = pace.lag if pace and more == 1 and not has_ended else 0
+                agreed += (more := self._rendezvous.most_batches(0 if has_ended else left, lag))
             if taken == agreed:
                 return
             if batch is _END and (batch := next(own, _END)) is _END:
                 raise InputError("the loader gives no batch: it is empty, or a used-up iterator")
-            yield batch
+            if skip and pace and self._last_facts and pace.skips():
+                self._rendezvous.step(self._last_facts, pace.lag)
+            else:
+                yield batch
 
     def state_dict(self) -> dict[str, Any]:
         """The minimiser's, with the maximiser's and this agent's own state added."""
@@ -200,12 +211,14 @@ class Optimizer(torch.optim.Optimizer):
             if vars(self).get("found_inf"):  # no other rank hears of it, so this one adds nothing
                 self.zero_grad()
             return True
-        agreed = self._rendezvous.step(self._facts(has_closure))
+        facts, pace = self._facts(has_closure), self._agent.settled_pace()
+        agreed = self._rendezvous.step(facts, pace.lag if pace and not facts.has_new else 0)
         if not agreed or agreed[1].has_overflowed:
             return None
         least, most = agreed
-        if (least.optimizer, least.has_closure) != (most.optimizer, most.has_closure):
-            raise InputError("ranks must step their optimizers in one order, and alike")
+        self._last_facts = facts._replace(has_new=0)
+        if pace:
+            pace.follow(self._rendezvous.progress, float(self.param_groups[0].get("lr") or 0))
         rates_agree = least.learning_rates == most.learning_rates
         self._agent.prepare(optimism, bool(most.has_new), rates_agree)
         if self._agent.is_alike and not rates_agree:  # nothing would bring the models together
@@ -242,6 +255,7 @@ class Optimizer(torch.optim.Optimizer):
             has_overflowed=bool(vars(self).get("found_inf")),
             has_unused=has_closure or any(own.grad is None for own in self._agent.parameters.all),
             has_new=self._agent.has_new_parameters(),
+            progress=self._agent.pace.progress(rates[0]) if self._agent.pace else 0,
         )
 
 
