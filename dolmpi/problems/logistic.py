@@ -21,7 +21,7 @@ def decay(distance: float) -> float:
     rest, total = exponent - halvings * _LOG_2_HEAD - halvings * _LOG_2_TAIL, 0.0
     for term in range(len(_EXP_SERIES)):
         total = total * rest + _EXP_SERIES[term]
-    return total * np.int64((np.int32(halvings) + 1023) << 52).view(np.float64)
+    return total * np.int64(np.int64(np.int32(halvings) + 1023) << 52).view(np.float64)
 
 
 @inlined
