@@ -23,7 +23,7 @@ def spectral_gap(turns: Sequence[Weights], perron: np.ndarray) -> float:
     where it is small, and by inverse iteration where the graph is long and thin.
     """
     if len(perron) <= _DENSE_AGENTS:
-        product = reduce(np.matmul, [turn.sparse().toarray() for turn in turns]) - perron[:, None]
+        product = reduce(np.matmul, [turn.dense() for turn in turns]) - perron[:, None]
         return 1 - float(np.abs(np.linalg.eigvals(product)).max()) ** (1 / len(turns))
     cycle = _Cycle(turns, perron)
     rate, is_settled = cycle.power_iteration()

@@ -54,6 +54,10 @@ class Weights(NamedTuple):
         """A @ vector."""
         return np.bincount(self.speakers, self.values * vector[self.listeners], self.agents)
 
+    def dense(self) -> np.ndarray:
+        places = self.speakers * self.agents + self.listeners
+        return np.bincount(places, self.values, self.agents**2).reshape(self.agents, -1)
+
     def sparse(self) -> Any:
         from scipy.sparse import csr_array
 

@@ -140,7 +140,7 @@ class Network:
     def A(self) -> np.ndarray:
         """The combination matrix, dense; of a schedule, one for each turn."""
         links.check_size(self.agents, self.agents**2, 16 * len(self.turns))
-        matrices = np.array([turn.sparse().toarray() for turn in self.turns])
+        matrices = np.array([turn.dense() for turn in self.turns])
         return matrices[0] if len(matrices) == 1 else matrices
 
     @cached_property

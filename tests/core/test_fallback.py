@@ -22,6 +22,7 @@ network = dm.Network("directed-ring", agents=3, link_failure=0.2)
 problems = [
     dm.Custom(lambda k: dm.Local(gradient, gradient), np.zeros(2), np.ones(2), y_set=dm.Simplex()),
     dm.AUC(data="rows.csv", label="c", batch=2),
+    dm.Logistic(data="rows.csv", label="c", batch=2),
     dm.Bilinear(size=2),
 ]
 algorithm = dm.DOL(0.1, tracking=True)
@@ -62,7 +63,7 @@ def test_an_untested_numba_is_checked_and_used_only_if_it_passes(solved, tmp_pat
     paths = ":".join([str(site), dm.__path__[0].removesuffix("dolmpi")])
     found, said = solved(PYTHONPATH=paths, NUMBA_CACHE_DIR=str(tmp_path / "cache"))
     np.testing.assert_allclose(found, solved()[0], rtol=0, atol=1e-12)
-    assert said.count("fails dolmpi's self-check") == 3 * is_broken  # once a run
+    assert said.count("fails dolmpi's self-check") == 4 * is_broken  # once a run
     assert len(list(tmp_path.glob("cache/dolmpi-checked-*"))) == (not is_broken)
 
 

@@ -63,3 +63,21 @@ def solve(problem, network=4, algorithm=None, **keys):
 
 def build(problem, agents=3):
     return problem.build(Site(World(), np.full(agents, 1 / agents), "pooled", 0))
+
+
+def check_restarts(problem):
+    """A default run that is restored early, or just before its end, is the unbroken run."""
+    whole = dm.solve(problem, network=IRREGULAR, verbose=False)
+    assert whole.status == "converged"
+    for steps in (2, 7, whole.steps - 1):
+        with (
+            dm.start(problem, network=IRREGULAR) as first,
+            dm.start(problem, network=IRREGULAR) as second,
+        ):
+            first.step(steps)
+            second.restore(first.state())
+            second.step(10_000)
+            result = second.result()
+        assert (result.steps, result.metrics) == (whole.steps, whole.metrics)
+        assert (result.x == whole.x).all()
+        np.testing.assert_equal(result.history, whole.history)

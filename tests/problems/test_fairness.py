@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from problems import optima
-from problems.tables import IRREGULAR, customers
+from problems.tables import IRREGULAR, check_restarts, customers
 from sklearn.linear_model import LogisticRegression
 
 import dolmpi as dm
@@ -96,18 +96,7 @@ def test_where_the_search_gives_up_the_intercept_meets_the_gap(monkeypatch, capl
 
 def test_a_run_goes_on_from_any_state_as_if_it_had_never_stopped():
     problem = dm.FairLogistic(data=applicants(400), group="group", criterion="equalized_odds")
-    whole = solved(problem)
-    for steps in (2, whole.steps // 2, whole.steps - 1):
-        with (
-            dm.start(problem, network=IRREGULAR) as first,
-            dm.start(problem, network=IRREGULAR) as second,
-        ):
-            first.step(steps)
-            second.restore(first.state())
-            second.step(10_000)
-            result = second.result()
-        assert (result.steps, result.metrics) == (whole.steps, whole.metrics)
-        assert (result.x == whole.x).all()
+    check_restarts(problem)
 
 
 @pytest.mark.parametrize(

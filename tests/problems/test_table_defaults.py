@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from problems import optima
-from problems.tables import IRREGULAR, customers, saved, walk
+from problems.tables import IRREGULAR, check_restarts, customers, saved, walk
 from scipy.optimize import minimize
 
 import dolmpi as dm
@@ -159,19 +159,7 @@ def test_a_log_with_no_fixed_point_converges_to_the_least_error(tmp_path):
 def test_a_run_goes_on_from_any_state_as_if_it_had_never_stopped(name, table):
     cls, keys = PROBLEMS[name]
     problem = cls(data=table, batch=4, **keys)
-    whole = solved(problem)
-    for steps in (2, 7, whole.steps - 1):
-        with (
-            dm.start(problem, network=IRREGULAR) as first,
-            dm.start(problem, network=IRREGULAR) as second,
-        ):
-            first.step(steps)
-            second.restore(first.state())
-            second.step(10_000)
-            result = second.result()
-        assert (result.steps, result.metrics) == (whole.steps, whole.metrics)
-        assert (result.x == whole.x).all()
-        np.testing.assert_equal(result.history, whole.history)
+    check_restarts(problem)
 
 
 def test_a_step_size_keeps_batches_of_32(table, tmp_path):
