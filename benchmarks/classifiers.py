@@ -5,12 +5,14 @@ Peers are tried with one BLAS thread and with all. dolmpi has two agents, on one
 
 On Fashion-MNIST each agent holds five of the classes. scikit-learn gets float32, and is stopped at
 its first iterate within 0.3% of dolmpi's objective, which its user could not know. dolmpi runs
-until it has proved 0.1%. A solver is given up once it has taken longer than the best one so far.
+until it has proved 0.1%. A solver is given up once it has taken longer than the best one so far,
+and SAG or SAGA also if it is over 3% off after seven epochs.
 """
 
 import gzip
 import os
 import tempfile
+from itertools import count
 from pathlib import Path
 
 import numpy as np
@@ -21,6 +23,7 @@ from sklearn.datasets import load_svmlight_file
 
 FASHION = Path("/usr/share/datasets/fashion-mnist")
 L2, PEER_SECONDS, THREADS = 1e-3, 45, (os.cpu_count(), 1)
+WORKER = "workers/classifier_peers.py"
 FEMALE = 71  # a9a's feature
 
 
@@ -53,23 +56,28 @@ def ten_classes(folder, quick):
         w, b = np.split(x.reshape(10, -1), [-1], axis=1)
         scores = X @ w.T + b.T
         losses = logsumexp(scores, axis=1) - scores[np.arange(len(X)), classes]
-        value, best, name = losses.mean() + L2 * np.square(w).sum() / 2, PEER_SECONDS, "none"
-        for threads in THREADS:
-            for solver in ("newton-cg", "lbfgs"):
-                task = "softmax", folder, threads, solver, L2, 1.003 * value, best
-                peer = measure(python(1, "workers/classifier_peers.py", *task))
-                if peer["has_reached"] and peer["seconds"] < best:
-                    best, name = peer["seconds"], f"{solver}, threads: {threads}"
-        yield {
-            "pixels": scaling,
-            "objective": f"{value:.5f}",
-            "1 rank, s": one,
-            "2 ranks, s": two,
-        } | {
-            "scikit-learn's best": name,
-            "its time, s": best,
-            "peer / dolmpi": best / min(one, two),
-        }
+        value = losses.mean() + L2 * np.square(w).sum() / 2
+        name, best = best_solver(folder, 1.003 * value)
+        line = {"pixels": scaling, "objective": f"{value:.5f}", "1 rank, s": one, "2 ranks, s": two}
+        ratio = best / min(one, two)
+        yield line | {"scikit-learn's best": name, "its time, s": best, "peer / dolmpi": ratio}
+
+
+def best_solver(folder, goal):
+    """newton-cholesky is left out: its matrix would have 7,850 rows."""
+    name, best = f"none within {PEER_SECONDS} s", float(PEER_SECONDS)
+    for solver in ("sag", "saga"):  # they use one thread, and cannot be watched
+        for epochs in count(7):
+            peer = measure(python(1, WORKER, "epochs", folder, 1, solver, L2, epochs))
+            if peer["value"] <= goal and peer["seconds"] < best:
+                name, best = f"{solver}, {epochs} epochs", peer["seconds"]
+            if not goal < peer["value"] < 1.03 * goal or peer["seconds"] > best:
+                break
+    for solver, threads in (*(("lbfgs", own) for own in THREADS), ("newton-cg", THREADS[0])):
+        peer = measure(python(1, WORKER, "softmax", folder, threads, solver, L2, goal, best))
+        if peer["has_reached"] and peer["seconds"] < best:
+            name, best = f"{solver}, threads: {threads}", peer["seconds"]
+    return name, best
 
 
 def parity(folder, quick):
@@ -89,12 +97,9 @@ def parity(folder, quick):
         found = {"": name, "accuracy": f"{accuracy:.4f}", "gap": f"{gap:.4f}"}
         return found | {"fit, s": fit, "command, s": command}
 
-    fit = measure(python(1, "workers/classifier_peers.py", "dolmpi", folder, 1, keys["l2"]))["fit"]
+    fit = measure(python(1, WORKER, "dolmpi", folder, 1, keys["l2"]))["fit"]
     lines = [line("dolmpi", 1.0 * (X @ x[:-1] + x[-1] > 0), fit, min(commands))]
-    runs = [
-        measure(python(1, "workers/classifier_peers.py", "fairlearn", folder, threads))
-        for threads in THREADS
-    ]
+    runs = [measure(python(1, WORKER, "fairlearn", folder, threads)) for threads in THREADS]
     peer = min(runs, key=lambda run: run["seconds"])
     models = np.array(peer["models"])
     chances = (X @ models[:, :-1].T + models[:, -1] > 0) @ np.array(peer["weights"])

@@ -31,6 +31,16 @@ def softmax(solver, l2, goal, seconds):
     return {"has_reached": False}
 
 
+def epochs(solver, l2, count):
+    from sklearn.linear_model import LogisticRegression
+    from sklearn.metrics import log_loss
+
+    keys = {"solver": solver, "tol": 0, "max_iter": int(count), "random_state": 0}
+    model = LogisticRegression(C=1 / (float(l2) * len(y)), **keys).fit(X, y)
+    penalty = float(l2) * np.square(model.coef_).sum() / 2
+    return {"value": float(log_loss(y, model.predict_proba(X)) + penalty)}
+
+
 def fairlearn():
     from fairlearn.reductions import DemographicParity, ExponentiatedGradient
     from sklearn.linear_model import LogisticRegression
@@ -60,5 +70,5 @@ started, (job, folder, threads, *arguments) = time.perf_counter(), sys.argv[1:]
 files = [np.load(f"{folder}/{agent}.npz") for agent in range(2)]
 X, y = (np.concatenate([file[name] for file in files]) for name in "Xy")
 groups = np.repeat([0, 1], [len(file["y"]) for file in files])
-jobs = {"softmax": softmax, "fairlearn": fairlearn, "dolmpi": dolmpi}
+jobs = {"softmax": softmax, "epochs": epochs, "fairlearn": fairlearn, "dolmpi": dolmpi}
 print(json.dumps(jobs[job](*arguments)))
