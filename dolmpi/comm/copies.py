@@ -6,7 +6,8 @@ difference (Koloskova, Stich and Jaggi, 2019). Each turn of a schedule has other
 copies of its own.
 
 A message is the codec's, and then as many refinements of 4 bits as its tolerance needs. Where that
-would be no shorter than the numbers themselves, or they are not finite, it is those numbers.
+would be no shorter than the numbers themselves, or they are not finite, or the tolerance is 0, it
+is those numbers.
 """
 
 from itertools import pairwise
@@ -90,9 +91,11 @@ class Copies:
         if self.plan.feedback:
             own[:], rows = 0, self._unsent
         room = max(self.coder.capacity, self.capacity) + self._refiner.capacity
-        starts, is_plain = np.arange(len(rows)) * room, np.full(len(rows), self._is_plain)
+        starts, is_plain = np.arange(len(rows)) * room, np.zeros(len(rows), bool)
         buffer, ends = np.empty(len(rows) * room, np.uint8), starts.copy()
-        if not self._is_plain:
+        if self._is_plain or (self.plan.is_refined and not self._tolerances.any()):
+            is_plain[:] = True
+        else:
             errors = self._errors
             _subtract(rows, own, self._largest, errors, is_plain)
             self.coder.write(errors, Bytes(buffer, ends), self._memory)

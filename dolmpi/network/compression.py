@@ -75,6 +75,11 @@ def checked(compression: Any) -> str | Codec | None:
     return None if name == "none" else name
 
 
+def is_sparse(compression: object) -> bool:
+    """Whether the numbers decide how long a message is."""
+    return isinstance(compression, str) and compression.startswith("sparse")
+
+
 def scheme(name: str) -> Scheme:
     if not name or not (found := _NAME.fullmatch(name)):
         raise InputError(

@@ -6,7 +6,7 @@ import os
 from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, NoReturn
 
 import numpy as np
 
@@ -97,7 +97,8 @@ class Network:
     Args:
         graph: a family's name, a file, a networkx graph, a left-stochastic matrix A, or a list of
             these that take turns.
-        **options: the keys of a spec's [network], which follow.
+        **options: the keys of a spec's [network], which follow. With them a family needs no
+            `agents`: it gets as many as the problem fixes, or else one for each rank of its run.
 
     Examples:
         >>> ring = dm.Network("ring", agents=4)
@@ -115,6 +116,12 @@ class Network:
         self.names: Sequence[object] = ()
         parts = list(graph) if _is_schedule(graph) else [graph]
         self.sources = [_source(part) for part in parts]  # None for what no spec can name
+        if (
+            options
+            and not self.options.agents
+            and all(isinstance(own, str) for own in self.sources)
+        ):
+            return  # until a run gives it a size
         read = [
             turn
             for part, source in zip(parts, self.sources, strict=True)
@@ -135,6 +142,13 @@ class Network:
             is_file = any(isinstance(source, Path) for source in self.sources)
             spectrum.check_mixing(self.turns, self.names, is_file)
         self.perron = spectrum.perron_vector(self.turns)
+
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> NoReturn:
+            if name in ("agents", "turns", "perron") and "options" in vars(self):
+                raise InputError("this network needs a number of agents, or a run to give it one")
+            raise AttributeError(name)
 
     @property
     def A(self) -> np.ndarray:
@@ -225,7 +239,8 @@ class Network:
     def __str__(self) -> str:
         names = [Path(source or "own graph").name for source in self.sources]
         rule = f", {self.options.rule} rule" if self.options.rule else ""
-        return f"{counted(self.agents, 'agent')}, {' / '.join(names)}{rule}"
+        size = f"{counted(self.agents, 'agent')}, " if self.options.agents else ""
+        return f"{size}{' / '.join(names)}{rule}"
 
     def _read(self, part: Any) -> Sequence[Graph | Weights]:
         options = self.options
@@ -282,7 +297,11 @@ def as_network(given: Any, agents: int) -> Network:
     """From a network, a graph or nothing, which is a ring. A family gets that many agents."""
     if given is None or isinstance(given, str):
         return Network(given or "ring", agents=agents)
-    return given if isinstance(given, Network) else Network(given)
+    if not isinstance(given, Network):
+        return Network(given)
+    if given.options.agents:
+        return given
+    return Network(given.sources, **vars(dataclasses.replace(given.options, agents=agents)))
 
 
 def family(name: str) -> str | None:

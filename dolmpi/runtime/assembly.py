@@ -20,6 +20,7 @@ from dolmpi.engine.machine import Machine
 from dolmpi.engine.program import EXECUTORS, Program, choose_executor
 from dolmpi.errors import InputError
 from dolmpi.network import Network
+from dolmpi.network.compression import is_sparse
 from dolmpi.network.mending import mended
 from dolmpi.problems.base import Block, Problem
 from dolmpi.problems.site import Site
@@ -110,7 +111,8 @@ def _exchanges(network: Network) -> str:
     """What was chosen for them, in words."""
     options, parts = network.options, []
     if options.compression:
-        parts.append(f"are about {1 / network.codec_bytes:.3g} times smaller")
+        nearly = "at least" if is_sparse(options.compression) else "about"
+        parts.append(f"are {nearly} {1 / network.codec_bytes:.3g} times smaller")
     if options.delay or options.merge:
         parts.append(f"count {counted(options.delay, 'step')} late" if options.delay else "merge")
     if options.damping != 1:

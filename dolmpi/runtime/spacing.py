@@ -8,6 +8,7 @@ from dolmpi.algorithms import Algorithm
 from dolmpi.algorithms.adaptive.gossip import planned_rounds
 from dolmpi.errors import InputError
 from dolmpi.network import Network
+from dolmpi.network.compression import is_sparse
 from dolmpi.problems.base import Block
 from dolmpi.spec.spec import MonitorOptions, Settings
 
@@ -15,6 +16,7 @@ MOST_RECORDS = 10_000_000
 _USUAL_ROWS = 2500
 _SMALL_TABLE = 10_000_000  # rows times unknowns, which take some milliseconds to evaluate
 _PACKET_BYTES, _ROWS_A_RECORD, _MONITOR_SHARE = 1500, 3, 0.07
+_SPARSE_SHARE = 0.05  # of the entries, which a sparse message is taken to have
 _RESOLUTION = 50  # where records thin out, the next is within a 50th of the steps so far
 
 
@@ -52,6 +54,7 @@ def least_for_traffic(block: Block, network: Network, algorithm: Algorithm) -> f
         2 * planned_rounds(network) if algorithm.mu_x is None else 1 + bool(algorithm.tracking)
     )
     rows = rounds * network.codec_bytes * links / network.agents
+    rows *= _SPARSE_SHARE if is_sparse(network.options.compression) else 1
     return _ROWS_A_RECORD / _MONITOR_SHARE / rows if rows else 0
 
 

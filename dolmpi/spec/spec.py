@@ -9,7 +9,7 @@ from typing import Literal
 from dolmpi.algorithms import Algorithm
 from dolmpi.comm.world import World
 from dolmpi.errors import InputError, unknown
-from dolmpi.network.network import Network, NetworkOptions, family
+from dolmpi.network.network import Network, NetworkOptions, as_network, family
 from dolmpi.options import Options, option
 from dolmpi.problems import PROBLEMS
 from dolmpi.problems.base import Problem
@@ -132,8 +132,10 @@ class Spec:
         problem = problem or instance("problem", sections["problem"], folder, from_files)
         named = {"kind": "dol", **sections["algorithm"]}
         algorithm = algorithm or instance("algorithm", named, folder, from_files)
-        if network is None:
-            agents = problem.agents() or ranks or world.size
+        agents = problem.agents() or ranks or world.size
+        if network is not None:
+            network = as_network(network, agents)
+        else:
             refuse_disagreement(world, flattened(sections["network"], prefix="network."))
             read = None if world.rank else _network(sections["network"], folder, agents)
             network = world.broadcast(read)

@@ -96,7 +96,8 @@ def _spec(
         given["network"] = earlier.network
     rest = {key: value for key, value in table.items() if key not in given}
     spec = Spec.from_table(rest, folder, **given)
-    is_sized = "network" in given or "agents" in rest.get("network", {}) or spec.problem.agents()
+    keys = given["network"].options.to_table() if "network" in given else rest.get("network", {})
+    is_sized = "agents" in keys or spec.problem.agents()
     if ranks > 1 and not is_sized and spec.network.agents == 1:
         raise InputError(
             "set network.agents: a sweep's ranks share out whole trials, so their number does "

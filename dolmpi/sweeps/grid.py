@@ -183,7 +183,7 @@ def _with(table: Any, dotted: str, value: Any) -> Any:
         return table | {key: _with(table.get(key, {}), rest, value)}
     if key == "network" and isinstance(value, dict):
         old = table.get(key, {})
-        agents = old.agents if isinstance(old, Network) else old.get("agents")
+        agents = old.options.agents if isinstance(old, Network) else old.get("agents")
         value = {"agents": agents} | value if agents else value
     elif key == "network" and not isinstance(value, Network):
         value = {"graph": value}

@@ -235,6 +235,27 @@ def test_a_converged_run_saves_little_and_can_still_go_further(tmp_path):
     assert error(dm.resume(tmp_path / "run", tol=1e-10, verbose=False), solution) < 1e-9
 
 
+def test_a_network_with_no_size_gets_that_of_its_run():
+    game, network = bilinear_game(4, 8)[0], dm.Network("ring", compression="4bit")
+    sized = solve(game, dm.DOL(0.1), dm.Network("ring", agents=4, compression="4bit"), steps=9)
+    np.testing.assert_array_equal(solve(game, dm.DOL(0.1), network, steps=9).x, sized.x)
+    spec = {"problem": game, "algorithm": dm.DOL(0.1), "network": network, "steps": 9}
+    swept = dm.sweep(spec, {"network.compression": ["4bit", "none"]}, verbose=False)
+    assert swept.results[0]["bytes"] == sized.history["bytes"][-1] < swept.results[1]["bytes"]
+    with pytest.raises(dm.InputError, match="needs a number of agents"):
+        print(network.spectral_gap)
+
+
+@pytest.mark.parametrize("graph", ["ring", "complete", "one-peer-exponential"])
+def test_a_start_at_the_solution_is_not_mistaken_for_divergence(graph):
+    def local(k):
+        return dm.Local(lambda x, y, _: x + y + k - 1.5, lambda x, y, _: x - y - k + 1.5)
+
+    network = dm.Network(graph, agents=4, compression="4bit")
+    result = solve(dm.Custom(local, np.zeros(3), np.zeros(3)), None, network, budget=300)
+    assert result.status == "converged" and abs(result.iterates).max() < 1e-9
+
+
 def test_a_codec_from_a_file_or_from_python_is_resumed(tmp_path):
     spec = '[problem]\nkind = "bilinear"\n[network]\nagents = 4\n[algorithm]\nmu_x = 0.1\n'
     spec = spec.replace("4\n", '4\ncompression = "mine.py:Halves"\n')

@@ -64,6 +64,9 @@ def steer(
     `tracking` too. Gives the rounds of the first."""
     rounds, state["chebyshev_radius"][:] = _plan(network, contraction)
     tracker_rounds, _ = _plan(network, min(contraction, tracking))
+    if network.codec_error and tracking < 1:  # copies gain only so many digits a round
+        passes = math.ceil(math.log(tracking) / math.log(2 * network.codec_error))
+        tracker_rounds += passes * len(network.turns)
     is_ratio = needs_ratio(network)
     state["rounds"][:], state["ratio_rounds"][:] = rounds, tracker_rounds * is_ratio
     state["tracker_rounds"][:] = tracker_rounds * (not is_ratio)

@@ -18,7 +18,7 @@ from dolmpi.memory import require_memory
 
 _VECTORS = 50  # of float64 for each agent, with the fewest secants
 _LONGEST_CYCLE = 27  # steps
-_PATIENCE = 3000  # steps
+_PATIENCE, _CODEC_PATIENCE = 3000, 200  # steps
 _DIVERGED_GROWTH = 1e20  # of the residual
 _DRIFT = 1e-4  # of the residual: what rounding in the tracker may add to it
 _MOST_RETREATS = 40  # in a row
@@ -283,12 +283,19 @@ class Solver:
             controls.program.state(), controls.network, self._contraction(), tracking
         )
         if controls.network.codec_error:
-            # Mixing leaps much further than the residual, which a codec's error would then bury.
-            is_mended = cycle.rounds > len(controls.network.turns)  # by the later rounds
-            lost = cycle.residual * self._contraction() * (3 if is_mended else 0.1)
-            root = np.sqrt(self._tuning.mu[(self._space.sizes > 0) & ~self._space.is_private])
-            fields = np.full(len(root), np.inf) if cycle.is_repairing else lost / root
-            bound_losses(controls.program.state(), lost * root, fields)
+            self._bound_losses()
+
+    def _bound_losses(self) -> None:
+        """Mixing leaps much further than the residual, which a codec's error would then bury.
+        While the search fails or stalls the codec may be why, so it is then to lose nothing."""
+        controls, cycle, space = self._controls, self._cycle, self._space
+        is_mended = cycle.rounds > len(controls.network.turns)  # by the later rounds
+        lost = cycle.residual * self._contraction() * (3 if is_mended else 0.1)
+        root = np.sqrt(self._tuning.mu[(space.sizes > 0) & ~space.is_private])
+        moves, fields = lost * root, np.where(cycle.is_repairing, np.inf, lost / root)
+        if cycle.retreats > 1 or cycle.stop > 2 * self._stopping.halved_at + _CODEC_PATIENCE:
+            moves = fields = 0 * root
+        bound_losses(controls.program.state(), moves, fields)
 
     def _contraction(self) -> float:
         """What an exchange leaves of the agents' disagreement. Changing links and codecs make

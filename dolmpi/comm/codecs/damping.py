@@ -7,12 +7,13 @@ from functools import lru_cache
 import numpy as np
 
 from dolmpi.comm.codecs.coder import Coder, Shape, shapes_of
+from dolmpi.comm.codecs.selection import LEFT_OUT
 from dolmpi.comm.world import World
 from dolmpi.engine.norms import squared_norms
 from dolmpi.engine.segments import Segments
 from dolmpi.errors import InputError
 from dolmpi.network import Network
-from dolmpi.network.compression import FINE, Codec
+from dolmpi.network.compression import FINE, Codec, is_sparse, scheme
 
 _SAMPLE, _LONGEST = 4096, 65536  # numbers
 
@@ -50,9 +51,14 @@ def measured(
     if isinstance(compression, Codec):
         trials = {shape: _trial(compression, shape, dtype) for shape in set(shapes)}
     else:
-        sample = {own: own if len(own) > 1 else (min(own[0], _LONGEST),) for own in shapes}
+        has_rank = scheme(compression).rank
+        sample = {
+            own: own if has_rank and own[1:] else (min(math.prod(own), _LONGEST),) for own in shapes
+        }
         trials = {shape: _known_trial(compression, sample[shape], dtype) for shape in sample}
     errors, shares = np.array([trials[shape] for shape in shapes]).T
+    if is_sparse(compression):
+        errors = np.maximum(errors, LEFT_OUT**0.5)  # random numbers would all be sent
     return float(errors.max()), float(np.average(shares, weights=list(map(math.prod, shapes))))
 
 

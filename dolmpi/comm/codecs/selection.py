@@ -8,7 +8,7 @@ from dolmpi.comm.codecs.form import Bytes, Form
 from dolmpi.comm.codecs.rounding import add_rounded, rounded_bytes, write_rounded
 from dolmpi.engine.jit import compiled
 
-_LEFT_OUT = 0.01  # of the squared norm, by a sparse message
+LEFT_OUT = 0.01  # of the squared norm, by a sparse message
 
 
 class Selected(Form):
@@ -58,7 +58,7 @@ def _find_least(rows: np.ndarray, first: int, stop: int, least: np.ndarray) -> N
                 left_out += size * size if size < bound else 0.0
             if left_out <= allowed:
                 break
-            bound, allowed = bound / 2, _LEFT_OUT * left_out if allowed < 0 else allowed
+            bound, allowed = bound / 2, LEFT_OUT * left_out if allowed < 0 else allowed
         least[row] = bound * most * (1 - 1e-6)
 
 
