@@ -6,7 +6,7 @@ import re
 from typing import Any
 
 import dolmpi
-from dolmpi.network.network import NetworkOptions
+from dolmpi.network.options import NetworkOptions
 
 # Users get these from dolmpi, and never construct them.
 _RECEIVED = {

@@ -4,7 +4,7 @@ import numpy as np
 
 from dolmpi.engine.draws import root_key, subkey, uniform
 from dolmpi.engine.jit import compiled
-from dolmpi.network.network import NetworkOptions
+from dolmpi.network.options import NetworkOptions
 
 _STALLS, _MESSAGES = 2**31, 2**31 + 1  # streams of random numbers
 SLOWDOWN = 10

@@ -18,7 +18,7 @@ import numpy as np
 from dolmpi.asynchrony.messages import Bundle, Wire
 from dolmpi.engine.jit import compiled
 from dolmpi.engine.operations import Route
-from dolmpi.network.network import NetworkOptions
+from dolmpi.network.options import NetworkOptions
 from dolmpi.problems.base import Block
 
 

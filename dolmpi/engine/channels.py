@@ -57,6 +57,7 @@ class Channel:
 
 class Channels:
     _tape: Tape
+    _shared: Any
     _channels = exchanges = 0  # so far; of the second, those that every step makes
 
     @property
@@ -93,6 +94,25 @@ class Channels:
         """A common scalar: 1 in the steps that come `lag` after an exchange, and else 0."""
         constants = self.local_steps, int(lag)
         return Vector.of(self._tape, self._tape.computed(ops.Compute, SCALAR, (), _due, constants))
+
+    def channel(
+        self,
+        like: Vector,
+        delay: int | None = None,
+        feedback: bool = False,
+        compression: Any = None,
+    ) -> Channel:
+        """An exchange whose halves you place yourself: `send`, and `pull` or `mixed`.
+
+        Args:
+            like: a vector with the parts that it will carry.
+            delay: steps until a message is read, up to `local_steps`; by default the network's.
+            feedback: it adds up what it is given in every step, sends that sum, and keeps what
+                the codec lost for the next message. Otherwise listeners' copies follow the vector.
+            compression: in place of the network's.
+        """
+        delay = self.delay if delay is None else delay
+        return self._open(self._shared(like, "a channel"), "combine", delay, feedback, compression)
 
     def _open(
         self, like: Vector, weighting: str, delay: int, feedback: bool = False, codec: Any = None

@@ -6,7 +6,7 @@ from typing import Any, Literal
 import numpy as np
 
 from dolmpi.engine import operations as ops
-from dolmpi.engine.channels import Channel, Channels
+from dolmpi.engine.channels import Channels
 from dolmpi.engine.control import Control
 from dolmpi.engine.draws import DISTRIBUTIONS
 from dolmpi.engine.jit import compiled
@@ -148,25 +148,6 @@ class Step(Memories, Control, Channels):
         For push-sum, use `s.perron * s.field(z)`, whose plain sum is the pooled field.
         """
         return self._gossip(vector, "push")
-
-    def channel(
-        self,
-        like: Vector,
-        delay: int | None = None,
-        feedback: bool = False,
-        compression: Any = None,
-    ) -> Channel:
-        """An exchange whose halves you place yourself: `send`, and `pull` or `mixed`.
-
-        Args:
-            like: a vector with the parts that it will carry.
-            delay: steps until a message is read, up to `local_steps`; by default the network's.
-            feedback: it adds up what it is given in every step, sends that sum, and keeps what
-                the codec lost for the next message. Otherwise listeners' copies follow the vector.
-            compression: in place of the network's.
-        """
-        delay = self.delay if delay is None else delay
-        return self._open(self._shared(like, "a channel"), "combine", delay, feedback, compression)
 
     def aggregate(self, function: Callable[..., np.ndarray], vector: Vector) -> Vector:
         """One round in which each agent gets `function(own, messages, weights)` in place of a mix.

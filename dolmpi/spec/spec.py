@@ -9,7 +9,8 @@ from typing import Literal
 from dolmpi.algorithms import Algorithm
 from dolmpi.comm.world import World
 from dolmpi.errors import InputError, unknown
-from dolmpi.network.network import Network, NetworkOptions, as_network, family
+from dolmpi.network.network import Network, as_network, family
+from dolmpi.network.options import NetworkOptions
 from dolmpi.options import Options, option
 from dolmpi.problems import PROBLEMS
 from dolmpi.problems.base import Problem

@@ -13,7 +13,8 @@ import numpy as np
 
 from dolmpi.algorithms import Algorithm
 from dolmpi.errors import InputError
-from dolmpi.network.network import Network, NetworkOptions
+from dolmpi.network.network import Network
+from dolmpi.network.options import NetworkOptions
 from dolmpi.options import Options
 from dolmpi.problems.base import Problem
 from dolmpi.spec.file import Table, names_users_code, parse_assignments
