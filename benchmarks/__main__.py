@@ -11,7 +11,7 @@ NAMES = [
     *("defaults", "noise", "steps", "busy", "custom", "problems", "large_models", "pytorch"),
     *("skewed_sites", "many_agents", "games", "sweep", "tables", "start_up", "overheads"),
     *("network", "compressed", "estimators"),
-    *("stragglers", "slow_links"),
+    *("stragglers", "slow_links", "deaths"),
 ]
 
 parser = argparse.ArgumentParser(description=__doc__)

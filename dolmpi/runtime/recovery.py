@@ -195,7 +195,7 @@ class Recovery:
 
     def _change(self, spec: Spec, handover: Handover, cleanup: ExitStack) -> Setup:
         """To a run of other agents."""
-        run = self._build(spec := handover.shortened(spec), cleanup)
+        run = self._build(spec := handover.shortened(spec), cleanup, OSError)
         description = Description.of(run)
         handover.start(run)
         with run.stepping():

@@ -41,6 +41,14 @@ def resume(
 ) -> Result:
     """Continue a run from its last good checkpoint, on any number of ranks.
 
+    A run that has ended is returned as it is, unless more `steps` or a smaller `tol` extend it. An
+    extension keeps the schedule's `horizon`, so a cosine stays at its final 1% after that.
+
+    Data behind your own gradients has no checksum. It is known by each agent's gradient at one
+    point near the start, which costs two extra calls in a run that has a folder or can outlive a
+    rank. For an exact resume, `sample` must take its randomness from the generator that it is
+    given, and keep no state of its own.
+
     Args:
         folder: the run folder.
         problem, algorithm: pass one again if only Python can make it, such as a `Custom`.

@@ -8,7 +8,7 @@ import os
 import sys
 import time
 
-SUPERVISED = "DOLMPI_SUPERVISED"
+SUPERVISED = "DOLMPI_SUPERVISED"  # holds the most restarts
 MARK = "\x1edolmpi "
 STARTED = time.monotonic()  # about when this process did
 
@@ -24,6 +24,10 @@ _REPORTER = (
 
 def is_supervised() -> bool:
     return SUPERVISED in os.environ
+
+
+def may_be_restarted() -> bool:
+    return os.environ.get(SUPERVISED, "0") != "0"
 
 
 def notify(subject: str, value: object = None) -> None:

@@ -1,4 +1,8 @@
-"""INT, TERM and USR1 ask a run to stop at the end of its stretch."""
+"""INT, TERM and USR1 ask a run to stop at the end of its stretch.
+
+Where groups of ranks have a `comm` each, USR1 stops and saves every run. But it kills a rank that
+is in the user's own code and has no handler, and the launcher then ends the others.
+"""
 
 import os
 import signal

@@ -94,7 +94,7 @@ class Supervisor:
             folders = self._segments.make_folder() if ranks.one_machine else {}
             process = subprocess.Popen(
                 ranks.command(ranks.size, reporting(program) if is_reported else program),
-                env=folders | ranks.environment | {SUPERVISED: "1"},
+                env=folders | ranks.environment | {SUPERVISED: str(self._most_restarts)},
                 stdin=None if has_input and not os.isatty(0) else subprocess.DEVNULL,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.PIPE,

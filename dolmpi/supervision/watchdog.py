@@ -8,6 +8,7 @@ be so again, and ends the job.
 
 import os
 import select
+import socket
 import threading
 import time
 from collections.abc import Iterator
@@ -26,7 +27,7 @@ from dolmpi.engine.jit import OBSTACLE, call_c, compiled
 from dolmpi.log import log
 from dolmpi.supervision.environment import launched_rank
 from dolmpi.supervision.failure import CRASHED, STUCK, abort, end_job
-from dolmpi.supervision.notifications import is_orphan, is_supervised
+from dolmpi.supervision.notifications import is_orphan, may_be_restarted
 from dolmpi.supervision.stalls import SLOW_FACTOR, STUCK_SECONDS, StallDetector, frozen_seconds
 
 _BEAT_SECONDS = 0.25
@@ -57,11 +58,12 @@ class _Watchdog:
     def __init__(self, world: MpiWorld, limit: float) -> None:
         self._watched = world.comm if world.can_recover else None  # for deaths
         self._previous, self._next = (world.rank - 1) % world.size, (world.rank + 1) % world.size
-        identity = launched_rank(), os.getpid()
-        self._previous_rank, self._previous_process = world.allgather(identity)[self._previous]
+        identities = world.allgather((launched_rank(), os.getpid(), own := socket.gethostname()))
+        self._previous_rank, self._previous_process, host = identities[self._previous]
         self._comm, self._limit, self._stalls = world.comm.Dup(), limit, StallDetector(limit)
         self._may_be_silent = limit
-        if world.can_recover or is_supervised():
+        # Between hosts, heartbeats may wait long behind a large message on a slow link.
+        if host == own and (world.can_recover or may_be_restarted()):
             self._may_be_silent = frozen_seconds(limit)
         self._own, self._received = np.zeros(2, np.int64), np.zeros(2, np.int64)
         self._silent = self._idle = self._locked = 0.0  # the previous rank's seconds so

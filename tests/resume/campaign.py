@@ -66,7 +66,7 @@ FAULTS = (
     *("kill a rank", "kill two ranks", "kill in recovery", "freeze a rank", "lose a host"),
     *("kill the launcher", "kill the command", "kill the job", "truncate", "terminate"),
 )
-ENVIRONMENT = {"DOLMPI_STUCK_SECONDS": "30"}  # a tenth of it for a frozen rank
+ENVIRONMENT = {"DOLMPI_STUCK_SECONDS": "8"}
 
 
 class Run:
