@@ -63,11 +63,16 @@ class Job:
     def rank(self, number):
         """The process id of a rank, or None."""
         marks = {f"{name}={number}".encode() for name in ("OMPI_COMM_WORLD_RANK", "PMI_RANK")}
-        for pid in sorted(pid for pid, own in self.processes().items() if marks & set(own)):
+        found = None
+        for pid, variables in self.processes().items():
             with suppress(OSError):
-                if b"dolmpi-rank" not in Path(f"/proc/{pid}/cmdline").read_bytes():  # its shell
+                if Path(f"/proc/{pid}/comm").read_text() == f"dolmpi-{number}\n":  # forked
                     return pid
-        return None
+                words = Path(f"/proc/{pid}/cmdline").read_bytes()
+                is_wrapper = b"dolmpi-rank" in words or b"rank_proxy" in words
+                if marks & set(variables) and not is_wrapper:
+                    found = min(found or pid, pid)
+        return found
 
     def send(self, pid, number):
         if pid:

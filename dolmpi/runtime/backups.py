@@ -14,7 +14,7 @@ from dolmpi.supervision.notifications import is_supervised, notify
 # Of a run's time. The first goes to copies, or to checkpoints where there are no copies.
 _MAIN_SHARE, _SECOND_SHARE = 0.02, 0.005
 _COPY_SECONDS, _CHECKPOINT_SECONDS, _LONGEST_SECONDS = 0.3, 1.0, 60.0  # between two
-_DISK_BYTES, _WEAR_BYTES = 1e8, 5e6  # a second: what a disk takes at once, and is given on average
+_DISK_BYTES, _WEAR_BYTES = 3e8, 5e6  # a second: what a disk takes at once, and is given on average
 
 
 class Task(enum.Flag):

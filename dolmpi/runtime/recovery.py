@@ -26,7 +26,7 @@ from dolmpi.store.descriptions import read_identity
 from dolmpi.store.names import new_folder, saved_step
 from dolmpi.store.run_folder import RunFolder
 from dolmpi.supervision.failure import CRASHED, abort, end_job
-from dolmpi.supervision.notifications import is_supervised, notify
+from dolmpi.supervision.notifications import is_supervised, notify, notify_libraries
 from dolmpi.wording import agents_named, counted, listed
 
 
@@ -125,6 +125,7 @@ class Recovery:
             cleanup.enter_context(attempt.pop_all())
         if world.rank == 0:
             notify("listening")
+            notify_libraries()
         return run
 
     def _build_on_survivors(self, known: Description, cleanup: ExitStack) -> Run:

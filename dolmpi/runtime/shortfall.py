@@ -3,7 +3,7 @@
 import math
 import time
 
-from dolmpi.supervision.notifications import STARTED
+from dolmpi.supervision import notifications
 
 _MEMORY_SECONDS, _LEAST_SECONDS = 3.0, 0.7  # over which a pace is measured
 _LEAST_LOSS = 0.25  # of the survivors' time; less may be noise
@@ -28,7 +28,8 @@ class Shortfall:
         """Between stretches. Where the run's length is open, the time lost so far stands in for
         the time that it has yet to lose."""
         now, last = time.monotonic(), self._last
-        self._start_seconds, self._last = self._start_seconds or now - STARTED, (now, step)
+        self._start_seconds = self._start_seconds or now - notifications.started
+        self._last = now, step
         if last is None or step == last[1] + 1 == 1:  # the first step loads the kernels
             return False
         seconds, steps = now - last[0], step - last[1]

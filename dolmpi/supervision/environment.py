@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 TERMINAL_WIDTH = "DOLMPI_TERMINAL_WIDTH"  # set where the launcher writes to a terminal
+FORKED = "DOLMPI_FORKED"  # set in a rank that the fork server has started
 LEAVER = "dolmpi-rank-that-has-ended"  # the name under which the launcher keeps its number
 THREAD_VARIABLES = (
     "OMP_NUM_THREADS",

@@ -10,7 +10,7 @@ import time
 
 SUPERVISED = "DOLMPI_SUPERVISED"  # holds the most restarts
 MARK = "\x1edolmpi "
-STARTED = time.monotonic()  # about when this process did
+started = time.monotonic()  # about when this process did
 
 _LAUNCHER = "DOLMPI_LAUNCHER"
 # Open MPI tells the survivors only of a rank that is killed or exits with 0.
@@ -35,6 +35,7 @@ def notify(subject: str, value: object = None) -> None:
 
     - `joined`: all ranks have started MPI. `listening`: they heed stop signals.
     - `folder`, `saved`: where the run is, and the step of its newest checkpoint.
+    - `libraries`: those that a rank has imported, of the slow ones that are safe to fork.
     - `surviving`: from now on the ranks outlive a death by themselves.
     - `lost`: they cannot go on, and may be started again. `short`: that would be quicker.
     - `fewer`: they must be started again, and be only so many.
@@ -43,6 +44,11 @@ def notify(subject: str, value: object = None) -> None:
     """
     if is_supervised():
         print(f"{MARK}{json.dumps([subject, value])}\n", end="", file=sys.stderr, flush=True)
+
+
+def notify_libraries() -> None:
+    slow = "torch", "torch._dynamo", "dolmpi.torch.block"
+    notify("libraries", [name for name in slow if name in sys.modules])
 
 
 def reporting(program: list[str]) -> list[str]:

@@ -26,7 +26,7 @@ class Launch:
         self.may_restart = False
         # Ranks cannot watch each other as they start and as they end.
         self.deadline = time.monotonic() + SLOW_FACTOR * max(limit, 6)
-        self._has_deaths = False
+        self.has_deaths = False
         self._first_exit: int | None = None
 
     @property
@@ -37,7 +37,7 @@ class Launch:
     @property
     def is_late(self) -> bool:
         """Whether they have missed a deadline for no known reason."""
-        is_explained = self.trouble or self._has_deaths or self._first_exit is not None
+        is_explained = self.trouble or self.has_deaths or self._first_exit is not None
         return not is_explained and time.monotonic() > self.deadline
 
     def hear(self, subject: str, value: Any) -> None:
@@ -47,11 +47,11 @@ class Launch:
             self.deadline = math.inf
         elif self.code is not None:
             if subject == "ended" and value[1] in _KILLS:  # MPI may never finalize now
-                self._has_deaths = True
+                self.has_deaths = True
                 self._end_within(_LAST_WORDS_SECONDS)
         elif subject == "exit":
             self.code = value
-            self._end_within(_LAST_WORDS_SECONDS if self._has_deaths else max(self._limit, 10))
+            self._end_within(_LAST_WORDS_SECONDS if self.has_deaths else max(self._limit, 10))
         elif subject == "lost":
             self.lose("a rank was killed" if value == CRASHED else "a rank was frozen", value)
         elif subject == "fewer":
@@ -71,7 +71,7 @@ class Launch:
         has_begun = is_reported and "joined" in self.notified and not _ABORT.search(withheld)
         if self._first_exit is not None:
             self.code = self._first_exit or CRASHED
-        elif self._has_deaths or returncode in _KILLED:
+        elif self.has_deaths or returncode in _KILLED:
             self.lose("a rank was killed")
         elif has_begun:
             self.lose("a host was lost")
@@ -80,7 +80,7 @@ class Launch:
 
     def _on_end(self, rank: int, code: int) -> None:
         if code in _KILLS:
-            self._has_deaths = True
+            self.has_deaths = True
             if "surviving" not in self.notified and self._first_exit is None:
                 self.lose(f"rank {rank} was killed")
         elif code in _OWN_CODES:  # rank 0 may have yet to say why

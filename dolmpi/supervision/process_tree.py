@@ -8,8 +8,9 @@ from dolmpi.log import log
 
 
 class ProcessTree:
-    def __init__(self, launcher: int, rank_arguments: list[str]) -> None:
-        """A rank is a Python process with those arguments."""
+    def __init__(self, launcher: int, rank_arguments: list[str], server: int | None) -> None:
+        """A rank is a Python process with those arguments, or a child of the fork server."""
+        self._server = server
         self._arguments = rank_arguments
         self._daemons: set[psutil.Process] = set()
         self.ranks: set[psutil.Process] = set()
@@ -18,6 +19,8 @@ class ProcessTree:
             self._daemons.add(psutil.Process(launcher))
 
     def refresh(self) -> None:
+        with suppress(psutil.Error):
+            self.ranks.update(psutil.Process(self._server).children() if self._server else ())
         parents = list(self._daemons)
         for parent in parents:
             with suppress(psutil.Error):

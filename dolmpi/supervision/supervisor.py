@@ -9,7 +9,7 @@ import threading
 import time
 from contextlib import ExitStack, suppress
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from dolmpi.log import log
 from dolmpi.store.manifest import status_of
@@ -21,6 +21,9 @@ from dolmpi.supervision.reaper import END_SIGNAL, GRACE_SECONDS, Reaper
 from dolmpi.supervision.relay import Relay
 from dolmpi.supervision.segments import Segments
 from dolmpi.supervision.stalls import STUCK_SECONDS, frozen_seconds, stuck_seconds
+
+if TYPE_CHECKING:
+    from dolmpi.supervision.fork_server import ForkServer
 
 _ABORTED = 128 + signal.SIGINT
 _INSPECTION_SECONDS = 1.0
@@ -38,6 +41,7 @@ class Supervisor:
         self._saves, self._limit = most_restarts is not None, stuck_seconds()
         self.signals = [] if signals is None else signals
         self._folder: str | None = None
+        self._server: ForkServer | None = None
         self._saved_step = self._restarts = 0
         self.trouble = ""  # that ended the job, where another start might have gone on
 
@@ -63,7 +67,7 @@ class Supervisor:
     def run(self, words: list[str], as_json: bool = False, module: str = "dolmpi") -> int:
         """Run the module with those words on every rank, to the end. Gives the exit code."""
         while True:
-            launch = self._launch(["-P", "-m", module, *words], has_input=module == "dolmpi")
+            launch = self._launch(module, words)
             assert launch.code is not None
             if not launch.may_restart:
                 return launch.code
@@ -85,8 +89,10 @@ class Supervisor:
 
                 self._ranks = without_lost_hosts(self._ranks, self._cleanup)
 
-    def _launch(self, arguments: list[str], has_input: bool) -> Launch:
-        ranks, program = self._ranks, [sys.executable, *arguments]
+    def _launch(self, module: str, words: list[str]) -> Launch:
+        ranks, arguments, has_input = self._ranks, ["-P", "-m", module, *words], module == "dolmpi"
+        server = self._server if self._server and self._server.process.poll() is None else None
+        program = server.command(module, words) if server else [sys.executable, *arguments]
         self._current = launch = Launch(self._limit)
         is_reported = self._saves and ranks.size > 1
         with Reaper() as reaper:
@@ -104,7 +110,7 @@ class Supervisor:
             reaper.will_end(process.pid)
             from dolmpi.supervision.process_tree import ProcessTree  # loads while the ranks start
 
-            self._tree = ProcessTree(process.pid, arguments)
+            self._tree = ProcessTree(process.pid, arguments, server.process.pid if server else None)
             with process, Relay(process, self._on_notification) as self._relay:
                 try:
                     self._monitor(process, launch)
@@ -180,6 +186,17 @@ class Supervisor:
             self._saved_step, self._restarts = value, 0
         elif subject == "joined" and is_first:
             self._find_processes()
+        if self._current.has_deaths and not self._server and not self.signals:
+            self._prepare_restarts()
+
+    def _prepare_restarts(self) -> None:
+        ranks, notified = self._ranks, self._current.notified
+        may_fork = ranks.one_machine and ranks.size > 1 and sys.platform == "linux"
+        if may_fork and self._most_restarts and "libraries" in notified and "exit" not in notified:
+            from dolmpi.supervision.fork_server import ForkServer
+
+            self._server = ForkServer(notified["libraries"], ranks.environment)
+            self._cleanup.callback(self._server.close)
 
     def _find_processes(self) -> None:
         self._tree.refresh()

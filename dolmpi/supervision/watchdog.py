@@ -25,7 +25,7 @@ from dolmpi.comm.native import address, handle
 from dolmpi.comm.world import RanksLost
 from dolmpi.engine.jit import OBSTACLE, call_c, compiled
 from dolmpi.log import log
-from dolmpi.supervision.environment import launched_rank
+from dolmpi.supervision.environment import FORKED, launched_rank
 from dolmpi.supervision.failure import CRASHED, STUCK, abort, end_job
 from dolmpi.supervision.notifications import is_orphan, may_be_restarted
 from dolmpi.supervision.stalls import SLOW_FACTOR, STUCK_SECONDS, StallDetector, frozen_seconds
@@ -179,8 +179,12 @@ def _kill_rank(rank: int, process: int) -> bool:
 
     with suppress(psutil.Error, KeyError):
         found = psutil.Process(process)
-        job, number = (found.environ()[f"PMIX_{name}"] for name in ("NAMESPACE", "RANK"))
-        if (job, number) == (os.environ["PMIX_NAMESPACE"], str(rank)):
+        if FORKED in os.environ:
+            is_that_rank = found.ppid() == os.getppid()
+        else:
+            job, number = (found.environ()[f"PMIX_{name}"] for name in ("NAMESPACE", "RANK"))
+            is_that_rank = (job, number) == (os.environ["PMIX_NAMESPACE"], str(rank))
+        if is_that_rank:
             found.kill()
             return True
     return False

@@ -110,7 +110,8 @@ class Run:
             self._hosts.numbers = self._hosts.numbers[:1]
         elif fault == "kill the launcher":
             for child in psutil.Process(job.process.pid).children():
-                job.send(child.pid * ("reaper" not in str(child.cmdline())), signal.SIGKILL)
+                if "mpiexec" in str(child.cmdline()) or "prterun" in child.name():
+                    job.send(child.pid, signal.SIGKILL)
         else:
             return self._end_and_resume(fault)
         self._until_it_steps(starts)

@@ -179,6 +179,7 @@ def test_slow_survivors_make_way_for_all_the_ranks(finish):
     command = *RUN, "-n", 2, "--set", "steps=1000000"
     with Job(*command, cwd=".", env={"ACTS": "{1: (300, 'kill()')}"}) as job:
         job.until(lambda: job.output()[1].count("on 2 ranks") == 2)
+        assert Path(f"/proc/{job.rank(1)}/comm").read_text() == "dolmpi-1\n"  # a forked one
         job.process.terminate()
         code, _, errors = job.finish()
     assert code == 4 and "on 1 rank" in errors and "the survivors are slower" in errors, errors

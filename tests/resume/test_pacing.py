@@ -12,7 +12,7 @@ def clock(monkeypatch):
     clock = SimpleNamespace(now=0.0, monotonic=lambda: clock.now)
     for module in (pacing, shortfall):
         monkeypatch.setattr(module, "time", clock)
-    monkeypatch.setattr(shortfall, "STARTED", -2.0)
+    monkeypatch.setattr(shortfall.notifications, "started", -2.0)
     return clock
 
 
