@@ -1,5 +1,6 @@
 """How often a run's state may be moved, so that this takes a set share of its time."""
 
+import math
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -9,7 +10,7 @@ import numpy as np
 from dolmpi.comm.world import World
 
 _SAVINGS_SECONDS = 0.1  # of unspent time, which evens out a slow move
-_FIRST_PROBE_BYTES, _LAST_PROBE_BYTES, _PROBE_SECONDS = 1 << 14, 1 << 22, 0.01
+_FIRST_PROBE_BYTES, _LAST_PROBE_BYTES, _PROBE_SECONDS = 1 << 14, 1 << 22, 0.025
 
 
 class Pace:
@@ -42,10 +43,14 @@ def seconds_to_send(size: int, world: World) -> float:
 
     It is timed on ever more of them, but only for a moment, as the link may be slow.
     """
-    probe, seconds = _FIRST_PROBE_BYTES // 2, 0.0
     target, source = (world.rank + 1) % world.size, (world.rank - 1) % world.size
-    while 2 * probe < min(size, _LAST_PROBE_BYTES) and seconds < _PROBE_SECONDS + probe * 1e-8:
-        probe, began = 2 * probe, time.monotonic()
+    probe, before = _FIRST_PROBE_BYTES, math.inf
+    while True:
+        began = time.monotonic()
         world.swap(np.zeros(probe, np.uint8), target, source)
         seconds = max(world.allgather(time.monotonic() - began))
-    return seconds * size / probe
+        # On a slow link the time grows with the bytes. On a busy machine it may be long by chance.
+        is_slow = before > _PROBE_SECONDS and seconds > 1.5 * before
+        if is_slow or probe >= min(size, _LAST_PROBE_BYTES):
+            return seconds * max(size / probe, 1)
+        probe, before = 2 * probe, seconds

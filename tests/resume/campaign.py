@@ -63,7 +63,8 @@ KINDS = {
     "asynchronous": "asynchronous = true\n",
 }
 FAULTS = (
-    *("kill a rank", "kill two ranks", "kill in recovery", "freeze a rank", "lose a host"),
+    *("kill a rank", "kill two ranks", "kill in recovery") * 2,
+    *("kill a rank", "kill a rank", "freeze a rank", "lose a host"),
     *("kill the launcher", "kill the command", "kill the job", "truncate", "terminate"),
 )
 ENVIRONMENT = {"DOLMPI_STUCK_SECONDS": "8"}
@@ -85,8 +86,6 @@ class Run:
     def suffer(self, fault):
         job, rng = self._job, self._rng
         time.sleep(rng.random() / 2)
-        if fault == "truncate":
-            job.until(lambda: checkpoints(self._folder))
         job.until(self._ranks)  # slow survivors may be making way for new ranks
         ranks, starts = self._ranks(), self._starts()
         victims = rng.sample(ranks, min(len(ranks), 2))
@@ -137,7 +136,7 @@ class Run:
 
     def _end_and_resume(self, fault):
         job = self._job
-        if fault == "terminate":
+        if fault == "terminate" or (fault == "truncate" and not checkpoints(self._folder)):
             self._stop()
         else:
             job.process.kill()
