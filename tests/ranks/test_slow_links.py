@@ -66,7 +66,9 @@ def test_ranks_meet_only_to_exchange_and_stay_alike(world, monkeypatch):
     loop, meetings = Loop(world, compression="rank2+4bit", local_steps=4), []
     loop.inner.param_groups[0]["lr"] *= 1 + world.rank
     start, own = loop.train(range(4)), loop.optimizer._world
-    monkeypatch.setattr(own, "maximum", lambda x, f=own.maximum: meetings.append(1) or f(x))
+    monkeypatch.setattr(
+        own, "start_maximum", lambda x, f=own.start_maximum: meetings.append(1) or f(x)
+    )
     end = loop.train(loop.optimizer.batches(range(12 - 3 * (world.rank > 0))))
     assert len(meetings) == 3 + 2  # and the epoch's start and end
     assert (end != start).any() and all((each == end).all() for each in world.allgather(end))
