@@ -27,6 +27,9 @@ class OptimizerDiffusion(Algorithm):
     Optimism in one call moves by 2 d - d_old (Daskalakis, Ilyas, Syrgkanis and Zeng, 2018). In two
     it takes g = 2 F(z; sample) - F(z_old; sample), which with plain gradient steps is DOL.
 
+    Where messages may be late, Adam's momentum is taken of g, and not of v. Otherwise its divisor
+    would grow with the noise that no neighbour has yet averaged, and its steps would shrink.
+
     With compression on a complete graph, agents stay alike and send only gradients. Each adds
     those of H = `local_steps` steps to e, and then all make one move, at sqrt(H) times the rates
     (Malladi, Lyu, Panigrahi and Arora, 2022), with error feedback (Karimireddy and others, 2019):
@@ -46,6 +49,9 @@ class OptimizerDiffusion(Algorithm):
             field = s.field((2, z), (-1, s.previous("previous", z)))
         else:
             field = self.estimate(s, z)
+        if any(s.momentum):
+            mean = s.memory("momentum")
+            field = s.keep(mean, field + (mean - field).scaled(*s.momentum))
         # Agents that start alike and all get the pooled gradient stay alike.
         stay_alike = self.tracking and s.is_complete
         if self.tracking:

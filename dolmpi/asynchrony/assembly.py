@@ -3,7 +3,7 @@
 from dataclasses import replace
 from typing import Any
 
-from dolmpi.algorithms import BUILT_IN, Algorithm
+from dolmpi.algorithms import BUILT_IN, Algorithm, OptimizerDiffusion
 from dolmpi.algorithms.controller import Controller, Controls
 from dolmpi.asynchrony.guard import Guard
 from dolmpi.asynchrony.solver import StaleSolver
@@ -11,7 +11,9 @@ from dolmpi.network import Network
 from dolmpi.problems.base import Block
 
 
-def with_late_messages(algorithm: Algorithm, network: Network) -> tuple[Algorithm, Network]:
+def with_late_messages(
+    algorithm: Algorithm, network: Network, block: Block
+) -> tuple[Algorithm, Network]:
     """Both, set up so that no message need be waited for, if that keeps the pooled objective.
 
     Late messages shift the agents' weights, which only tracking undoes; and what a user's own
@@ -25,6 +27,8 @@ def with_late_messages(algorithm: Algorithm, network: Network) -> tuple[Algorith
         return algorithm, network
     if not (is_tracked and is_known) or is_planned or network.agents == 1:
         return algorithm, network
+    if isinstance(algorithm, OptimizerDiffusion):
+        block.leave_momentum()
     network = network.changed()
     network.has_late_messages = True
     return replace(algorithm, tracking=True), network

@@ -182,8 +182,8 @@ def _without_the_gil(ops: list[Op]) -> list[Op]:
 
 class SkippedGradients:
     """For a model that the step's optimizers work on too, so that no thread can use it meanwhile.
-    Others go on without a slow rank's messages, and it then catches up by steps that keep its last
-    gradients and move only by mixing."""
+    Others go on without a slow rank's messages, and it then catches up by steps that move only by
+    mixing. Their gradient is the last, or the running mean where the step takes the momentum."""
 
     def __init__(
         self, block: Block, is_behind: Callable[[], bool], staleness: int, costs: np.ndarray
@@ -211,7 +211,12 @@ class SkippedGradients:
                 self._costs[_CALLS] -= len(outs) * len(tally)
                 return
             self.worker.timed(job)
-            self._kept[key], self._age = [1 * out for out in outs], 0
+            self._kept[key], self._age = self._kept.get(key) or [0 * out for out in outs], 0
+            for out, kept in zip(outs, self._kept[key], strict=True):
+                for segment in self._block.segments:
+                    part, beta = kept[:, segment.part], self._block.momentum[segment.sign < 0]
+                    part *= beta
+                    part += (1 - beta) * out[:, segment.part]
             tally[:, 0] += 1
 
         return [serve]

@@ -63,6 +63,7 @@ class Gradients(Protocol):
     noisy: bool
     affine: bool
     joint: bool
+    momentum: tuple[float, float]
     device: Any  # torch's, if queries may hold tensors there in place of arrays
 
     def gradients(self, queries: Sequence[Query]) -> list[Op]:
@@ -136,4 +137,5 @@ class Machine:
     def setting(self) -> Setting:
         problem, combiner = self.problem, self.combiner
         facts = problem.noisy, problem.affine, problem.joint, combiner.rounds, combiner.may_sleep
-        return Setting(problem.segments, *facts, combiner.is_complete, combiner.exchanging)
+        others = combiner.is_complete, combiner.exchanging, problem.momentum
+        return Setting(problem.segments, *facts, *others)

@@ -55,6 +55,11 @@ class Step(Memories, Control, Channels):
         return self._tape.setting.is_complete
 
     @property
+    def momentum(self) -> tuple[float, float]:
+        """For x and y: the momentum that `adapt` leaves out, for the step to apply before it."""
+        return self._tape.setting.momentum
+
+    @property
     def number(self) -> Vector:
         """How many steps are finished, as a common scalar."""
         return self._of(self._tape.computed(ops.Compute, SCALAR, (), _step_number))

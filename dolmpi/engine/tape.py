@@ -34,6 +34,7 @@ class Setting(NamedTuple):
     may_sleep: bool = False
     is_complete: bool = False  # whether every combination gives all agents the centroid
     exchanging: Exchanging = Exchanging()
+    momentum: tuple[float, float] = (0.0, 0.0)  # that each player's optimizers leave to the step
 
 
 class Tape:

@@ -94,6 +94,7 @@ class Block:
     affine = False  # whether gradients are affine in (x, y); the kernel then heeds query.constant
     joint = False  # whether one call gives all the gradients, wanted or not
     device: Any = None  # torch's, if queries may hold tensors there in place of arrays
+    momentum = (0.0, 0.0)  # by player: what its optimizers leave to the step
     may_rotate = False  # whether the field may be no gradient, though all variables minimise
     averaged = False  # whether to follow the time average as well
     residual = "stationarity"  # the metric that `tol` bounds
@@ -164,6 +165,9 @@ class Block:
     def adapt(self, rows: Any, directions: Any, step_sizes: Callable[[], list[float]]) -> list[Op]:
         """Ops by which its own optimizers move each row, in place, against that direction."""
         raise InputError("this algorithm steps by PyTorch's optimizers, so it needs dolmpi.Torch")
+
+    def leave_momentum(self) -> None:
+        """Have those optimizers leave their `momentum` to the step, where they can."""
 
     def may_accumulate(self) -> bool:
         """Whether those do about as well with fewer, longer steps on larger batches."""

@@ -75,7 +75,7 @@ def prepare(spec: Spec, world: World, load: Loader | None = None) -> tuple[Spec,
     if network.options.asynchronous:
         from dolmpi.asynchrony.assembly import with_late_messages
 
-        algorithm, network = with_late_messages(algorithm, network)
+        algorithm, network = with_late_messages(algorithm, network, block)
     damped = _calibrated(network, block)
     spec.algorithm.check_codec(damped)
     algorithm = step_sizes.complete(algorithm, block, damped, *limits)

@@ -1,6 +1,7 @@
 """The optimizers and schedulers of one of `dm.Torch`'s agents, and their state as bytes."""
 
 import io
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -44,8 +45,10 @@ class AgentOptimizers:
                 self.optimizers.append(default_optimizer(rest, within, problem.is_game))
         self._stateful: list[Any] = [*self.optimizers, *self._schedulers]
 
-    def step(self, directions: dict[Tensor, Tensor], factors: list[float]) -> None:
-        descend(self.optimizers, directions, self._maximisers, factors)
+    def step(
+        self, directions: dict[Tensor, Tensor], factors: list[float], momentum: Sequence[float]
+    ) -> None:
+        descend(self.optimizers, directions, self._maximisers, factors, momentum)
         for scheduler in self._schedulers:
             scheduler.step()
 

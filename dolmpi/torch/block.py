@@ -24,7 +24,7 @@ from dolmpi.torch.model import LOSSES, Model, synchronise
 from dolmpi.torch.objectives.base import objectives_among
 from dolmpi.torch.parameters import PLAYERS, backward
 from dolmpi.torch.problem import Torch
-from dolmpi.torch.rules import scale_their_steps
+from dolmpi.torch.rules import momentum_of, scale_their_steps
 from dolmpi.torch.state_dicts import state_dict_files
 
 _LOSS_MEMORY = 20  # a reported loss is a running mean over about so many batches
@@ -129,10 +129,15 @@ class TorchBlock(Block):
                     position = agent.streams[0].epoch, agent.streams[0].drawn
                     self._model.randomness.seed(agent.number, "optimizer", *position)
                     parameters.assign(points[row])
-                    self._optimizers[row].step(fields[row], step_sizes())
+                    self._optimizers[row].step(fields[row], step_sizes(), self.momentum)
                     parameters.collect(points[row])
 
         return [step]
+
+    def leave_momentum(self) -> None:
+        parameters = self._model.parameters
+        made = AgentOptimizers(self._problem, parameters).optimizers
+        self.momentum = momentum_of(made, set(parameters.sides[1]))
 
     def may_accumulate(self) -> bool:
         made = AgentOptimizers(self._problem, self._model.parameters).optimizers

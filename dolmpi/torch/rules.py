@@ -35,16 +35,28 @@ def scale_their_steps(optimizers: Sequence[Optimizer]) -> bool:
     return not any(isinstance(each, torch.optim.SGD | torch.optim.ASGD) for each in optimizers)
 
 
+def momentum_of(optimizers: Sequence[Optimizer], maximisers: set[Tensor]) -> tuple[float, float]:
+    """For each player, Adam's first beta, if Adam moves all of it; and else 0."""
+    betas: tuple[list[float], list[float]] = [], []
+    for optimizer in optimizers:
+        is_adam = isinstance(optimizer, torch.optim.Adam | torch.optim.AdamW | torch.optim.RAdam)
+        for group in optimizer.param_groups:
+            side = not maximisers.isdisjoint(group["params"])
+            betas[side].append(float(group["betas"][0]) if is_adam else 0.0)
+    return min(betas[0], default=0.0), min(betas[1], default=0.0)
+
+
 def descend(
     optimizers: Sequence[Optimizer],
     directions: dict[Tensor, Tensor],
     maximisers: set[Tensor],
     factors: Sequence[float],
+    momentum: Sequence[float] = (0, 0),
 ) -> None:
     """One step of each optimizer down the field, at each player's factor on the learning rates.
 
     A parameter without a direction is left alone, and so are all without factors. Afterwards
-    `.grad` is as it was.
+    `.grad` is as it was. A player whose directions have `momentum` gets no more.
     """
     for optimizer in optimizers:
         if not factors:
@@ -57,7 +69,7 @@ def descend(
                 own = directions.get(parameter)
                 own = own if own is None else own.to(parameter.device)
                 parameter.grad = own.to_sparse(1) if is_sparse and own is not None else own
-            with _adjusted(optimizer, maximisers, factors):
+            with _adjusted(optimizer, maximisers, factors, momentum):
                 optimizer.step()
         finally:
             for parameter, grad in before.items():
@@ -66,7 +78,10 @@ def descend(
 
 @contextmanager
 def _adjusted(
-    optimizer: Optimizer, maximisers: set[Tensor], factors: Sequence[float]
+    optimizer: Optimizer,
+    maximisers: set[Tensor],
+    factors: Sequence[float],
+    momentum: Sequence[float],
 ) -> Iterator[None]:
     """The field already has the maximiser's sign, so its groups must not turn that round again."""
     undo = []
@@ -75,6 +90,8 @@ def _adjusted(
         changes: dict[str, Any] = {"maximize": False} if maximises and "maximize" in group else {}
         if factors[maximises] != 1 and group.get("lr"):
             changes["lr"] = group["lr"] * factors[maximises]
+        if momentum[maximises]:
+            changes["betas"] = 0 * group["betas"][0], group["betas"][1]
         undo.append((group, {key: group[key] for key in changes}))
         group.update(changes)
     try:

@@ -100,7 +100,7 @@ def test_no_gradient_is_older_than_the_staleness():
 def test_with_nothing_late_it_is_the_synchronous_run(algorithm):
     problem, plain = Linear().problem(noise=0.1), dm.Network("exponential", agents=8)
     results = [
-        solved(problem, algorithm, own, steps=30) for own in (plain, network(late_messages=0))
+        solved(problem, algorithm, own, steps=30) for own in (plain, network(late_messages=1e-9))
     ]
     np.testing.assert_allclose(results[0].iterates, results[1].iterates, atol=1e-12)
 

@@ -101,3 +101,19 @@ def test_a_whole_problem_catches_up_by_skipping_gradients(world):
     result = dm.solve(problem, network=network, steps=500, evaluate_every=500, verbose=False)
     assert result.stragglers["gradients"][0] < 500
     assert_pooled(model, world.size)
+
+
+def test_adam_takes_its_momentum_before_the_exchange(world):
+    """With alike ranks, that is Adam without momentum on the gradients' running mean."""
+    model, plain, mean = fitted(), fitted(), 0
+    network = dm.Network("ring", agents=world.size, asynchronous=True, late_messages=1e-9)
+    optimizer = dm.Optimizer(torch.optim.Adam(model.parameters(), 0.1), network=network)
+    reference = torch.optim.Adam(plain.parameters(), 0.1, betas=(0.0, 0.999))
+    for _ in range(5):
+        step(model, optimizer, batch := site(1))
+        loss = (plain(batch[0]) - batch[1]).square().mean()
+        plain.weight.grad = mean = 0.9 * mean + 0.1 * torch.autograd.grad(loss, plain.weight)[0]
+        reference.step()
+    np.testing.assert_allclose(model.weight.detach(), plain.weight.detach(), atol=1e-12)
+    assert optimizer.param_groups[0]["betas"] == (0.9, 0.999)
+    optimizer.close()

@@ -17,7 +17,7 @@ from dolmpi.torch.loop import clipping
 from dolmpi.torch.loop.gradients import Gradients
 from dolmpi.torch.parameters import Parameters
 from dolmpi.torch.randomness import Randomness
-from dolmpi.torch.rules import descend, scale_their_steps
+from dolmpi.torch.rules import descend, momentum_of, scale_their_steps
 
 
 @dataclass(frozen=True, eq=False)
@@ -101,10 +101,13 @@ class LoopBlock(Block):
             for clip in self.gathered.clips:
                 clip.apply(used)
             parameters.assign(views)
-            descend(self._loop.optimizers, used, maximisers, sizes)
+            descend(self._loop.optimizers, used, maximisers, sizes, self.momentum)
             parameters.collect(views)
 
         return [step]
+
+    def leave_momentum(self) -> None:
+        self.momentum = momentum_of(self._loop.optimizers, set(self._loop.parameters.sides[1]))
 
     def may_accumulate(self) -> bool:
         return not self._loop.is_game and scale_their_steps(self._loop.optimizers)
