@@ -62,7 +62,7 @@ def copies(seconds, kind):
         parts = classifier(), None, "ring"
     elif kind == "slow":
         ring = dm.Network("ring", agents=2, compression="4bit")
-        parts = dm.Bilinear(size=20_000), dm.DOL(0.01, tracking=True), ring
+        parts = dm.Bilinear(size=1000), dm.DOL(0.01, tracking=True), ring
     result = dm.solve(*parts, steps=10**8, out="copied", overwrite=True, verbose=False)
     if 0 in result.hosted:
         counts = {"copies": spent["COPY"], "checkpoints": spent["CHECKPOINT"]}

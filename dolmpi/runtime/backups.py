@@ -1,11 +1,13 @@
 """Between stretches: the copies and the checkpoints that bound what a death costs."""
 
 import enum
+import socket
 
+from dolmpi.comm.communicator import COSTS
 from dolmpi.log import log
 from dolmpi.memory import TooLargeError, require_memory
 from dolmpi.runtime import copies
-from dolmpi.runtime.pacing import Pace, seconds_to_send
+from dolmpi.runtime.pacing import FIRST_PROBE_BYTES, Pace, seconds_to_send
 from dolmpi.runtime.run import Run
 from dolmpi.runtime.saver import Saver
 from dolmpi.runtime.shortfall import Shortfall
@@ -13,6 +15,7 @@ from dolmpi.supervision.notifications import is_supervised, notify
 
 # Of a run's time. The first goes to copies, or to checkpoints where there are no copies.
 _MAIN_SHARE, _SECOND_SHARE = 0.02, 0.005
+_BYTE_SHARE = 0.1  # of compressed messages between hosts, however quick the link
 _COPY_SECONDS, _CHECKPOINT_SECONDS, _LONGEST_SECONDS = 0.3, 1.0, 60.0  # between two
 _DISK_BYTES, _WEAR_BYTES = 3e8, 5e6  # a second: what a disk takes at once, and is given on average
 
@@ -35,6 +38,8 @@ class Backups:
         is_exposed = run.world.size > 1 or run.world.can_recover or is_supervised()
         is_open = run.spec.checkpoint.every_seconds is None
         self._writes_often = bool(saver) and is_exposed and is_open
+        self._least_bytes = 0.0  # that rank 0's agents send between two moves of a kind
+        self._sent_at = dict.fromkeys(Task, self._sent())
 
     def due(self) -> Task:
         """Rank 0's answer counts."""
@@ -47,9 +52,12 @@ class Backups:
             return tasks
         if not self._copying.costs:
             return tasks | Task.MEASURE if self._copying.is_due() else tasks
-        if self._held and self._copying.is_due():
-            tasks |= Task.COPY
-        return tasks | Task.CHECKPOINT if self._writes_often and self._writing.is_due() else tasks
+        paces = {Task.COPY: self._copying} if self._held else {}
+        paces |= {Task.CHECKPOINT: self._writing} if self._writes_often else {}
+        for task, pace in paces.items():
+            if pace.is_due() and self._sent() >= self._sent_at[task] + self._least_bytes:
+                tasks, self._sent_at[task] = tasks | task, self._sent()
+        return tasks
 
     def do(self, tasks: Task) -> None:
         """Collective."""
@@ -66,12 +74,20 @@ class Backups:
             if self._saver.is_saved:
                 notify("short")
 
+    def _sent(self) -> float:
+        return self._run.communicator.costs[COSTS.index("bytes")]
+
     def _measure(self) -> None:
         """The first of either would take long on a slow link, so its cost is estimated."""
         world, rows = self._run.world, self._run.live_state().rows
-        sizes = world.allgather(sum(own.nbytes for own in rows.values()))
-        seconds = seconds_to_send(max(sizes), world)
+        size, seconds = sum(own.nbytes for own in rows.values()), 0.0
+        sizes, hosts = zip(*world.allgather((size, socket.gethostname())), strict=True)
+        if max(sizes) > FIRST_PROBE_BYTES and world.size > 1:
+            with self._copying.moving():
+                seconds = seconds_to_send(max(sizes), world)
         self._copying.costs = [seconds]
+        if self._run.spec.network.options.compression and len(set(hosts)) > 1:
+            self._least_bytes = size / _BYTE_SHARE
         self._writing.costs = [seconds * (world.size - 1) + sum(sizes) / _DISK_BYTES]
         sparing = min(sum(sizes) / _WEAR_BYTES, _LONGEST_SECONDS)
         self._writing.least_seconds = max(_CHECKPOINT_SECONDS, sparing)

@@ -10,7 +10,7 @@ import numpy as np
 from dolmpi.comm.world import World
 
 _SAVINGS_SECONDS = 0.1  # of unspent time, which evens out a slow move
-_FIRST_PROBE_BYTES, _LAST_PROBE_BYTES, _PROBE_SECONDS = 1 << 14, 1 << 22, 0.025
+FIRST_PROBE_BYTES, _LAST_PROBE_BYTES, _PROBE_SECONDS = 1 << 14, 1 << 22, 0.025
 
 
 class Pace:
@@ -44,7 +44,7 @@ def seconds_to_send(size: int, world: World) -> float:
     It is timed on ever more of them, but only for a moment, as the link may be slow.
     """
     target, source = (world.rank + 1) % world.size, (world.rank - 1) % world.size
-    probe, before = _FIRST_PROBE_BYTES, math.inf
+    probe, before = FIRST_PROBE_BYTES, math.inf
     while True:
         began = time.monotonic()
         world.swap(np.zeros(probe, np.uint8), target, source)

@@ -32,6 +32,7 @@ from dolmpi.store.names import (
     REPORT,
     RUN_FILES,
     SOLUTION,
+    checkpoints,
     saved_step,
 )
 from dolmpi.store.run_folder import RunFolder
@@ -137,6 +138,9 @@ class Saver:
                 log.warning(f"{each} is damaged, so the run goes on from step {run.steps:,}")
             if not state and not folder.damaged:
                 log.warning(f"{folder.path} has no checkpoint, so the run starts from step 0")
+            if held:  # or frequent deaths would put the next checkpoint off for ever
+                newest = next(iter(checkpoints(folder.path)), folder.path / IDENTITY)
+                self._saved_at -= max(time.time() - newest.stat().st_mtime, 0)
             self._reopen(folder, changed_spec)
         return bool(state)
 

@@ -8,7 +8,7 @@ from mpi4py import MPI
 
 from dolmpi.comm import ulfm
 from dolmpi.comm.mpi import MpiWorld
-from dolmpi.comm.world import World
+from dolmpi.comm.world import RanksLost, World
 from dolmpi.errors import InputError
 from dolmpi.supervision import segments
 from dolmpi.supervision.early_exit import check_no_rank_has_exited
@@ -38,6 +38,8 @@ def connect(comm: Any = None) -> Iterator[World]:
 
             stack.enter_context(threadpool_limits(1))
         with world.together():
+            if world.size < comm.size:
+                _refuse_fewer()
             if is_supervised() and comm == MPI.COMM_WORLD:
                 with world.adopt(world.comm.Split_type(MPI.COMM_TYPE_SHARED)) as node:
                     segments.unlink(node)
@@ -48,3 +50,13 @@ def connect(comm: Any = None) -> Iterator[World]:
 
             stack.enter_context(watching(world, limit))
         yield world
+
+
+def _refuse_fewer() -> None:
+    """The script may count on a rank for each site's data, and nothing would show one missing."""
+    if is_supervised():
+        end_job(RanksLost())
+    raise InputError(
+        "a rank has died before this run began; to make it on the others, "
+        "pass comm=MPI.COMM_WORLD.Shrink()"
+    )

@@ -23,7 +23,7 @@ _NOISE = re.compile(
     rb"Abort\(\d+\) on node|YOUR APPLICATION TERMINATED|This typically refers to a problem"
     rb"|Please see the FAQ page|\S+: Forwarding signal \d+ to job"
     rb"|\[warn\] Epoll \w+\(\d+\) on fd"
-    rb"|Killed\n|Terminated\n|NBC_Progress: |\d+ more process(es)? ha\w+ sent help"
+    rb"|Killed\n|Terminated\n|NBC_Progress: |Error in NBC_|\d+ more process(es)? ha\w+ sent help"
     rb"|\[\S+\] (\d+ more process(es)? ha\w+ sent help|Set MCA parameter|PMIX ERROR|PRTE ERROR)"
 )
 

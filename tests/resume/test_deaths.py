@@ -57,14 +57,41 @@ problem = own.problem
 if "OWN_DATA" in os.environ:  # as when each rank has read its data before the run
     problem = dm.Custom(lambda k: own.local(own.rank), 1.0, 1.0)
 options = eval(os.environ.get("OPTIONS", "{}"))
-for _ in range(2):
-    ring, algorithm = dm.Network("ring", agents=4), dm.DOL(0.1, tracking=True)
-    result = dm.solve(problem, algorithm, ring, steps=900, **options)
+parts = problem, dm.DOL(0.1, tracking=True), dm.Network("ring", agents=4)
+result = dm.solve(*parts, steps=900, **options)
+try:
+    dm.solve(*parts, steps=1)
+except dm.InputError as error:
+    from mpi4py import MPI
+    assert "Shrink" in str(error) and dm.solve(*parts, steps=1, comm=MPI.COMM_WORLD.Shrink())
     found = {"x": result.x.tolist(), "missing": result.missing, "hosted": len(result.hosted)}
     found["history"] = result.history["consensus"].tolist()
     open(f"result-{own.rank}", "w").write(json.dumps(found))
-    if result.missing:
-        break
+"""
+TORCH = """
+import copy, os, time, torch, dolmpi as dm
+from dolmpi.supervision.environment import launched_rank, launched_size
+
+def train(model, **options):
+    calls = []
+
+    def loss(batch):
+        calls.append(launched_size() and time.sleep(0.01))
+        is_due = launched_size() and (launched_rank(), len(calls)) == (0, 150)
+        if is_due and not os.path.exists("k"):
+            open("k", "w"), os.kill(os.getpid(), 9)
+        return model(batch[0]).square().mean()
+
+    def loader(k):
+        rows = torch.utils.data.TensorDataset(torch.arange(40.0).reshape(20, 2).cos() + k)
+        return torch.utils.data.DataLoader(rows, 4, shuffle=True)
+
+    ring = dm.Network("ring", agents=4)
+    dm.solve(dm.Torch(model, None, loss, loader), network=ring, steps=80, **options)
+    return model.state_dict()
+
+model = torch.nn.Sequential(torch.nn.BatchNorm1d(2), torch.nn.Dropout(), torch.nn.Linear(2, 1))
+torch.testing.assert_close(train(copy.deepcopy(model)), train(model, ranks=2), rtol=0, atol=0)
 """
 RUN = [*DOLMPI, "run", "spec.toml", "--out", "run"]
 
@@ -183,6 +210,14 @@ def test_slow_survivors_make_way_for_all_the_ranks(finish):
         job.process.terminate()
         code, _, errors = job.finish()
     assert code == 4 and "on 1 rank" in errors and "the survivors are slower" in errors, errors
+
+
+@system
+def test_a_pytorch_model_that_is_trained_on_new_ranks_is_the_unbroken_one(finish):
+    pytest.importorskip("torch")
+    Path("script.py").write_text(TORCH)
+    code, _, errors = finish(sys.executable, "script.py")
+    assert code == 0 and ("rank 0 died" if has_ulfm() else "restart 1") in errors, errors
 
 
 @system

@@ -9,7 +9,7 @@ from dolmpi.runtime import pacing, shortfall
 
 @pytest.fixture
 def clock(monkeypatch):
-    clock = SimpleNamespace(now=0.0, monotonic=lambda: clock.now)
+    clock = SimpleNamespace(now=0.0, monotonic=lambda: clock.now, process_time=lambda: 1.0)
     for module in (pacing, shortfall):
         monkeypatch.setattr(module, "time", clock)
     monkeypatch.setattr(shortfall.notifications, "started", -2.0)
@@ -30,7 +30,7 @@ def test_moves_take_their_share_of_the_time_and_no_more(cost, moves, clock):
 
 @pytest.mark.parametrize(
     ("slowdown", "steps_left", "seconds"),
-    [(2, 10**6, 1), (2, 100, None), (1.2, 10**6, None), (2, None, 8)],
+    [(2, 10**6, 1), (2, 100, None), (1.2, 10**6, 12), (1.05, 10**6, None), (2, None, 8)],
 )
 def test_survivors_make_way_only_if_that_saves_time(slowdown, steps_left, seconds, clock):
     watch = shortfall.Shortfall()
