@@ -40,9 +40,11 @@ nav:
   - Overview: README.md
   - Tutorials:
       - docs/tutorial-algorithm.md
+      - docs/tutorial-slow-link.md
   - Runs:
       - docs/running.md
       - docs/networks.md
+      - docs/slow-links.md
       - docs/stragglers.md
       - docs/algorithms.md
       - docs/sweeps.md

@@ -1,6 +1,6 @@
-"""Runs a command in a network namespace of its own, whose processes share one link. Needs root.
+"""Runs a command in a network namespace of its own, whose processes share one link.
 
-unshare -n python benchmarks/shared_link.py MEGABITS ROUND_TRIP_MS COMMAND ...
+unshare -rn python benchmarks/shared_link.py MEGABITS ROUND_TRIP_MS COMMAND ...
 
 Zero leaves the rate or the delay alone. The link's name and address reach the command as LINK and
 LINK_ADDRESS. Nothing leads out of the namespace.
@@ -14,6 +14,8 @@ import tempfile
 import time
 from contextlib import ExitStack
 from pathlib import Path
+
+from dolmpi.supervision.launcher import launch_environment
 
 ADDRESS = "10.77.0.1"
 _QUIET = {"stdin": subprocess.PIPE, "stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
@@ -55,8 +57,9 @@ def delay(milliseconds, cleanup):
 
 
 def main(megabits, round_trip, *command):
+    os.environ["PATH"] += ":/usr/sbin:/sbin"  # where tc is
     if any(json.loads(run("ip -json address show up"))):
-        sys.exit("run this under unshare -n: it changes the namespace's network")
+        sys.exit("run this under unshare -rn: it changes the namespace's network")
     run("ip link set lo up")
     link, address = ("out", ADDRESS) if float(round_trip) else ("lo", "127.0.0.1")
     with ExitStack() as cleanup:
@@ -71,7 +74,7 @@ def main(megabits, round_trip, *command):
             "GLOO_SOCKET_IFNAME": link,
             "DOLMPI_SHARED_MEMORY": "0",
         }
-        environment = os.environ | only_tcp | {"LINK": link, "LINK_ADDRESS": address}
+        environment = launch_environment() | only_tcp | {"LINK": link, "LINK_ADDRESS": address}
         return subprocess.run(command, env=environment).returncode
 
 

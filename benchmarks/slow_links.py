@@ -31,13 +31,20 @@ LINKS = {"400 Mbit/s": (400, 0), "50 Mbit/s": (50, 0), "400 Mbit/s, 20 ms": (400
 JOBS = "skewed", "worst_site"  # that are timed
 AUTO = {"compression": "auto"}
 STRONGEST = {"graph": "complete", "compression": "rank8+4bit", "local_steps": 4}
-PEERS = {
+PEERS = {  # the settings that are tried; for min-max, only the first
     "DDP": [{}],
-    "PowerSGD": [{"rank": 2}],
-    "PowerSGD, accumulating": [{"rank": 4, "every": 4, "lr": 0.004}],
+    "PowerSGD": [{"rank": 2}, {"rank": 1}],
+    "PowerSGD, accumulating": [
+        {"rank": 4, "every": 4, "lr": 0.004},
+        {"rank": 2, "every": 4, "lr": 0.004},
+        {"rank": 8, "every": 8, "lr": 0.006},
+    ],
     "post-local SGD": [{"every": 4, "warm_up": 100}],
-    "DiLoCo": [{"every": 10, "outer_lr": 1.0, "momentum": 0.7, "lr": 0.001}],
-    "Decent-DP": [{"topology": "one-peer-exp"}],
+    "DiLoCo": [
+        {"every": 10, "outer_lr": 1.0, "momentum": 0.7, "lr": 0.001},
+        {"every": 30, "outer_lr": 0.7, "momentum": 0.9, "lr": 0.0005},
+    ],
+    "Decent-DP": [{"topology": "one-peer-exp"}, {"topology": "complete"}],
 }
 MODULES = {"DiLoCo": "torchft", "Decent-DP": "decent_dp"}
 
@@ -92,7 +99,8 @@ def curves_on(link, options, targets, file):
     peers, curves = [], {}
     for job in options.jobs:
         for method in (name for name in PEERS if installed(MODULES.get(name, "torch"))):
-            found = trained(options, *((job, method, own) for own in PEERS[method]))
+            grid = PEERS[method][: 1 if options.quick or job == "worst_site" else None]
+            found = trained(options, *((job, method, own) for own in grid))
             enough = min(targets[job], max(each["scores"][-1] for each in found))
             peers += [each for each in found if each["scores"][-1] >= enough]
     timings = complete("time", link, [each["trial"] for each in peers], file)

@@ -23,7 +23,7 @@ from slow_links import STRONGEST
 
 from dolmpi.comm.waiting import wait_sleeping
 
-SCORES, TIMED_SECONDS = 30, 1.5
+SCORES, TIMED_SECONDS = 30, 1.0
 
 
 def weights(job):

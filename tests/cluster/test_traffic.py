@@ -71,3 +71,21 @@ if agents := MPI.COMM_WORLD.gather([placed.hosted[0], tied.hosted[0]]):
 def test_neighbours_share_a_host_unless_their_data_may_be_tied_to_a_rank(hosts, tmp_path):
     agents = printed(PLACING, hosts.mpirun(2, ranks_each=2), tmp_path)
     assert agents == [[0, 0], [2, 1], [1, 2], [3, 3]]
+
+
+MEASURING = """
+import json
+from dolmpi.comm.link import slow_link
+from dolmpi.supervision.joining import join
+
+with join(None) as world:
+    link = slow_link(world)
+    if world.rank == 0:
+        print(json.dumps(link), flush=True)
+"""
+
+
+def test_a_limited_link_is_found_to_be_slow(hosts, tmp_path):
+    hosts.limit(5)
+    _, rate = printed(MEASURING, hosts.mpirun(2), tmp_path)
+    assert 0.5e6 < 8 * rate < 10e6
