@@ -206,12 +206,11 @@ class Agent:
             block, self._calibrated, self._clock, executor, self._cleanup
         )
         self.communicator.is_complete = self._calibrated.is_complete and self._rates_agree
-        self.pace = None
+        self.pace, block.decides_alone = None, self.is_alike
         if isinstance(late := self.communicator, LateCommunicator):
             block.decides_alone = True
             if not self._network.options.simulates_delays:
                 self.pace = Pace(late, self._network)
-        block.is_alike = self.is_alike
         self._stays_alike = self.communicator.is_complete or self.is_alike
         algorithm = OptimizerDiffusion(optimism=self.optimism)  # type: ignore[arg-type]
         spec = replace(self._spec, algorithm=algorithm)

@@ -44,7 +44,6 @@ class LoopBlock(Block):
     closure: Callable[[], Any] | None = None
     scale: Tensor | None = None  # of the loss
     may_have_unused = True  # on any rank
-    is_alike = False  # whether all ranks get the same compressed direction
     decides_alone = False  # which parameters are used, by the direction that it gets
     loss: Any = None  # the closure's
 
@@ -77,7 +76,7 @@ class LoopBlock(Block):
                 with torch.enable_grad():
                     self.loss = self.closure()
             self._used = gathered.collect(self.scale)
-            if self.may_have_unused and not (self.is_alike or self.decides_alone):
+            if self.may_have_unused and not self.decides_alone:
                 self._used = self.site.world.maximum(np.array(self._used, np.int64)).tolist()
 
         return [answer]
@@ -90,9 +89,7 @@ class LoopBlock(Block):
         def step() -> None:
             if not (sizes := step_sizes()):
                 return descend(self._loop.optimizers, {}, maximisers, sizes)
-            if (
-                self.is_alike or self.decides_alone
-            ):  # it may hold what a parameter got in an earlier step
+            if self.decides_alone:  # the direction may hold what a parameter got earlier
                 self._used = [
                     not self.may_have_unused or each in maximisers or bool(own.any())
                     for each, own in field.items()
