@@ -84,8 +84,9 @@ def keys_of(network: Network) -> str:
 
 def _gradient_seconds(block: Block) -> float:
     """Of this rank's agents together. The block is left as it was."""
-    before, query, seconds = block.state(), block.query(block.start.copy(), FRESH), []
-    for _ in range(3):
+    before, query = block.state(), block.query(block.start.copy(), FRESH)
+    seconds: list[float] = []
+    while len(seconds) < 2 or (len(seconds) < 12 and sum(seconds[1:]) < 0.5):
         began = time.perf_counter()
         block.answer(query)
         seconds.append(time.perf_counter() - began)

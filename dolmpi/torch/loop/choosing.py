@@ -2,7 +2,6 @@
 
 import time
 from contextlib import ExitStack
-from statistics import median
 from typing import Any
 
 from dolmpi.algorithms.optimizers import OptimizerDiffusion
@@ -40,7 +39,7 @@ class Choosing:
         if not self._chosen and not self._link:
             self._chosen, note = self._networks[0], FAST
         if not self._chosen and self._link and steps >= _TIMED_STEPS:
-            details = OptimizerDiffusion(), block, self._link, median(self._seconds)
+            details = OptimizerDiffusion(), block, self._link, min(self._seconds)
             self._chosen, note = choose(self._networks, *details)
         if note and self._world.rank == 0:
             log.info(note)
