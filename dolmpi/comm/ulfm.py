@@ -33,7 +33,11 @@ def is_broken(comm: Any) -> bool:
         comm.Iprobe()
     except MPI.Exception:
         return True
-    return False
+    dead = comm.Get_failed()  # the probe misses one that died as the communicator was made
+    try:
+        return dead.size > 0
+    finally:
+        dead.Free()
 
 
 def has_lost_ranks(comm: Any) -> bool:

@@ -17,7 +17,8 @@ from dolmpi.supervision.notifications import is_supervised, notify
 _MAIN_SHARE, _SECOND_SHARE = 0.02, 0.005
 _BYTE_SHARE = 0.1  # of compressed messages between hosts, however quick the link
 _COPY_SECONDS, _CHECKPOINT_SECONDS, _LONGEST_SECONDS = 0.3, 1.0, 60.0  # between two
-_DISK_BYTES, _WEAR_BYTES = 3e8, 5e6  # a second: what a disk takes at once, and is given on average
+# A second: between ranks of one host, to a disk, and what a disk is given on average.
+_MEMORY_BYTES, _DISK_BYTES, _WEAR_BYTES = 1e9, 3e8, 5e6
 
 
 class Task(enum.Flag):
@@ -34,6 +35,8 @@ class Backups:
         self._shortfall = shortfall if held and saver and is_supervised() else None
         self._run, self._saver, self._held = run, saver, held if run.world.size > 1 else None
         self._copying = Pace(_MAIN_SHARE, _COPY_SECONDS)
+        if held and held.is_thin:
+            self._copying.hurry()
         self._writing = Pace(_SECOND_SHARE if self._held else _MAIN_SHARE, _CHECKPOINT_SECONDS)
         is_exposed = run.world.size > 1 or run.world.can_recover or is_supervised()
         is_open = run.spec.checkpoint.every_seconds is None
@@ -80,13 +83,14 @@ class Backups:
     def _measure(self) -> None:
         """The first of either would take long on a slow link, so its cost is estimated."""
         world, rows = self._run.world, self._run.live_state().rows
-        size, seconds = sum(own.nbytes for own in rows.values()), 0.0
+        size = sum(own.nbytes for own in rows.values())
         sizes, hosts = zip(*world.allgather((size, socket.gethostname())), strict=True)
-        if max(sizes) > FIRST_PROBE_BYTES and world.size > 1:
+        seconds, has_links = max(sizes) / _MEMORY_BYTES, len(set(hosts)) > 1
+        if has_links and max(sizes) > FIRST_PROBE_BYTES:
             with self._copying.moving():
                 seconds = seconds_to_send(max(sizes), world)
         self._copying.costs = [seconds]
-        if self._run.spec.network.options.compression and len(set(hosts)) > 1:
+        if self._run.spec.network.options.compression and has_links:
             self._least_bytes = size / _BYTE_SHARE
         self._writing.costs = [seconds * (world.size - 1) + sum(sizes) / _DISK_BYTES]
         sparing = min(sum(sizes) / _WEAR_BYTES, _LONGEST_SECONDS)

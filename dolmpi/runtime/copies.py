@@ -19,6 +19,7 @@ class Copies:
         self._world, self._agents = world, agents
         self._held: dict[tuple[int, range], State] = {}  # by generation and agents
         self._newest = 0  # the last generation that is known to be whole
+        self.is_thin = False  # whether some part is held by one rank only
 
     @property
     def is_large(self) -> bool:
@@ -36,12 +37,12 @@ class Copies:
         assert other
         self._held[generation, other.hosted] = other
         world.allgather(None)
-        self._newest = generation
+        self._newest, self.is_thin = generation, False
 
     def fetch(self) -> State | None:
         """Collective, after a death: the newest whole state, for the agents that this rank hosts
         now; or None."""
-        world = self._world
+        world, self.is_thin = self._world, True
         holders: dict[int, dict[range, int]] = defaultdict(dict)
         for rank, keys in enumerate(world.allgather(list(self._held))):
             for generation, agents in keys:

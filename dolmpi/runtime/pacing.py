@@ -23,6 +23,10 @@ class Pace:
         self._moved_at = self._counted_at = time.monotonic()
         self._balance = 0.0
 
+    def hurry(self) -> None:
+        """Make the next move due now, unless it is a slow one."""
+        self._moved_at, self._balance = -math.inf, _SAVINGS_SECONDS
+
     def is_due(self) -> bool:
         now, cost = time.monotonic(), max(self.costs, default=0.0)
         self._balance += self.share * (now - self._counted_at)

@@ -40,7 +40,6 @@ FAULT_TOLERANT = {
     "OMPI_MCA_mpi_ft_enable": "1",
     "PRTE_MCA_state_base_recoverable": "1",
     "PRTE_MCA_state_base_notify_errors": "1",
-    "OMPI_MCA_topo": "basic",  # the other one warns of failures, and only reorders ranks
 }
 _HOST_LISTS = {"SLURM_JOB_ID", "PBS_JOBID", "LSB_JOBID", "PE_HOSTFILE", "FLUX_URI", *HOST_FILES}
 _RANK_BYTES = 60_000_000  # at least, of pages that ranks do not share

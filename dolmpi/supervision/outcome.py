@@ -13,7 +13,7 @@ _OWN_CODES = BAD_INPUT, *EXIT_CODES.values()
 _KILLS = [128 + number for number in (signal.SIGKILL, signal.SIGTERM, signal.SIGHUP)]
 _KILLED = (9, 128 + 9, -9)  # as MPICH and Open MPI report a rank, and Python the launcher
 _ABORT = re.compile(rb"MPI_ABORT|Abort\(\d+\)")
-_LAST_WORDS_SECONDS = 3
+_LAST_WORDS_SECONDS = _AFTERMATH_SECONDS = 3
 
 
 class Launch:
@@ -27,6 +27,7 @@ class Launch:
         # Ranks cannot watch each other as they start and as they end.
         self.deadline = time.monotonic() + SLOW_FACTOR * max(limit, 6)
         self.has_deaths = False
+        self._killed_at = -math.inf
         self._first_exit: int | None = None
 
     @property
@@ -80,9 +81,12 @@ class Launch:
 
     def _on_end(self, rank: int, code: int) -> None:
         if code in _KILLS:
-            self.has_deaths = True
+            self.has_deaths, self._killed_at = True, time.monotonic()
             if "surviving" not in self.notified and self._first_exit is None:
                 self.lose(f"rank {rank} was killed")
+        elif code > 128 and time.monotonic() < self._killed_at + _AFTERMATH_SECONDS:
+            # Open MPI can crash if it hears of a death while it makes a communicator.
+            self.lose("a rank was killed, and MPI failed on the others")
         elif code in _OWN_CODES:  # rank 0 may have yet to say why
             self._first_exit = self._first_exit or code
             self._end_within(_LAST_WORDS_SECONDS)

@@ -17,6 +17,7 @@ _POLL_SECONDS = 0.1
 _RULE = re.compile(rb"(-{74}|={83})\r?\n")  # Open MPI and MPICH put banners between these
 _LAUNCHER = re.compile(
     rb"prterun|mpirun|mpiexec|MPI_ABORT|Primary job|BAD TERMINATION|PRTE has lost"
+    rb"|not tested for post-failure"
     rb"|unlink\(2\) /dev/shm/"  # Open MPI 4 misses the files that have been unlinked
 )
 _NOISE = re.compile(
