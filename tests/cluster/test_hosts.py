@@ -52,3 +52,30 @@ def test_two_hosts_over_tcp_give_the_one_host_answer(two_hosts, tmp_path):
     # Rows are read in place on their own host, and sent to the other.
     assert in_reach == ([[0, 1]] * 2,) * 2 + ([[2, 3]] * 2,) * 2
     assert min(map(two_hosts.bytes_sent, (1, 2))) > STEPS * 3 * (2 * LARGE * 8)
+
+
+LATE_SCRIPT = """
+import json
+import numpy as np
+import dolmpi as dm
+
+def local(k):
+    return dm.Local(gradients=lambda x, y, _: (x - k + y / 2, x / 2 - y), rows=1 + k)
+
+problem, found = dm.Custom(local, np.zeros(5000), np.zeros(5000)), []
+for compression in (None, "8bit"):
+    network = dm.Network("ring", agents=4, asynchronous=True, compression=compression)
+    result = dm.solve(problem, dm.DGDA(0.2), network, tol=1e-5, verbose=False)
+    error, late = abs(result.x - 1.6).max(), result.stragglers["late_messages"].max()
+    found.append([result.status, error, late])
+print(json.dumps(found) if 0 in result.hosted else "", end="")
+"""
+
+
+def test_an_asynchronous_run_goes_on_without_a_slow_link_s_messages(two_hosts, tmp_path):
+    (tmp_path / "job.py").write_text(LATE_SCRIPT)
+    two_hosts.limit(50)
+    done = launch(*two_hosts.mpirun(2), sys.executable, tmp_path / "job.py")
+    assert done.returncode == 0, done.stderr
+    statuses, errors, late = zip(*json.loads(done.stdout), strict=True)
+    assert set(statuses) == {"converged"} and max(errors) < 1e-6 and late[0] > 0.1
