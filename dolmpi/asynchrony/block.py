@@ -16,7 +16,8 @@ from dolmpi.network import Network
 from dolmpi.problems.base import Block
 
 # These read no data that a gradient in the background may be using. All other methods wait for it.
-_INDEPENDENT = {"columns", "query", "split", "track", "consider"}
+# A block whose `precondition` does anything has no gradients in the background.
+_INDEPENDENT = {"columns", "query", "split", "track", "consider", "precondition"}
 
 
 class AsynchronousBlock:

@@ -28,7 +28,9 @@ def mended(network: Network, absent: Sequence[int]) -> Network:
         turns = [_complement(sum(matrices[1:], matrices[0]) / len(matrices), absent)]
     smaller = Network.__new__(Network)
     smaller.agents, smaller.sources, smaller.turns = turns[0].agents, [None], turns
-    smaller.options = dataclasses.replace(network.options, agents=smaller.agents)
+    slow = network.options.slow_agents
+    slow = slow and tuple(own - sum(at < own for at in absent) for own in slow if own not in absent)
+    smaller.options = dataclasses.replace(network.options, agents=smaller.agents, slow_agents=slow)
     smaller.names = [name for agent, name in enumerate(network.names) if agent not in absent]
     smaller.perron = spectrum.perron_vector(turns)
     return smaller

@@ -35,7 +35,8 @@ def test_the_default_solver_needs_a_third_of_the_time_with_one_slow_agent(curvat
     assert result.stragglers["stale_steps"].nonzero()[0].tolist() == [3]
 
 
-@pytest.mark.parametrize("seed", [4, 5, 6, 31])
+@pytest.mark.system
+@pytest.mark.parametrize("seed", range(2, 14))
 def test_the_default_solver_is_right_on_curved_and_constrained_problems(seed):
     case = draw_case(seed)
     delayed = case.network.changed(asynchronous=True, slow_agents=(1,), stalls=0.02)
@@ -83,6 +84,7 @@ def test_a_penalty_keeps_its_strength_while_messages_are_on_their_way():
     assert solved(problem, dm.DGDA(0.1), delayed, steps=600).x == pytest.approx(1.5, abs=1e-6)
 
 
+@pytest.mark.system
 def test_a_run_that_late_messages_unsettle_still_converges():
     case, delayed = Linear(curvature=0), network("ring", late_messages=0.5, slowdown=33)
     result = solved(case.problem(), dm.SingleCallOptimistic(), delayed, tol=1e-7)
@@ -106,7 +108,7 @@ def test_with_nothing_late_it_is_the_synchronous_run(algorithm):
 
 
 @pytest.mark.parametrize(("algorithm", "noise"), [(None, 0), (dm.DOL(0.1), 0.1)])
-def test_delays_follow_the_seed_and_a_resume_changes_no_bit(algorithm, noise, tmp_path):
+def test_delays_follow_the_seed_and_a_resume_changes_no_bit(algorithm, noise):
     problem = Linear().problem(noise=noise)
     parts = problem, algorithm, network(**ALL_DELAYS)
     whole, other = (solved(*parts, steps=70, seed=seed) for seed in (0, 1))
@@ -129,6 +131,18 @@ def test_the_summary_and_the_folder_say_who_was_slow(tmp_path, caplog, capsys):
     )
     saved = json.loads((tmp_path / "run.json").read_text())["stragglers"]
     assert saved == {name: own.tolist() for name, own in result.stragglers.items()}
+
+
+def test_slow_agents_stay_the_same_ones_when_another_is_gone():
+    from dolmpi.network.mending import mended
+
+    assert mended(network(slow_agents=[1, 2, 7]), [2]).options.slow_agents == (1, 6)
+
+
+def test_on_a_table_the_default_solver_waits_and_so_gives_the_same_bits():
+    table = dm.AUC(data={"dose": np.arange(24.0), "cured": np.arange(24) % 3 > 0}, label="cured")
+    networks = dm.Network("ring", agents=3), network("ring", 3, slow_agents=[0])
+    assert np.array_equal(*(solved(table, None, own).x for own in networks))
 
 
 @pytest.mark.parametrize(

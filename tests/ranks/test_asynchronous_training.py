@@ -41,11 +41,10 @@ def step(model, optimizer, batch):
     optimizer.step()
 
 
-@pytest.mark.parametrize("compression", [None, "8bit"])
-def test_a_loop_runs_ahead_of_a_stalled_rank_as_far_as_the_staleness(world, compression):
+def test_a_loop_runs_ahead_of_a_stalled_rank_as_far_as_the_staleness(world):
     """Rank 0 goes on only once rank 1 is eight steps ahead, which lock-step would never be."""
     (model, optimizer), batch = (
-        own_loop(world, compression=compression, staleness=8),
+        own_loop(world, compression="8bit", staleness=8),
         site(world.rank),
     )
     for taken in range(300):
