@@ -39,26 +39,30 @@ plugins:
 nav:
   - Overview: README.md
   - Tutorials:
-      - docs/tutorial-algorithm.md
+      - docs/tutorial-tables.md
       - docs/tutorial-slow-link.md
+      - docs/tutorial-algorithm.md
   - Runs:
       - docs/running.md
-      - docs/networks.md
-      - docs/slow-links.md
-      - docs/stragglers.md
       - docs/algorithms.md
       - docs/sweeps.md
       - docs/report.md
-  - Problems:
+  - Tables:
+      - docs/estimators.md
       - docs/data.md
       - docs/problems.md
-      - docs/custom.md
-      - docs/games.md
-      - docs/papers.md
   - PyTorch:
       - docs/own-loop.md
       - docs/pytorch.md
       - docs/objectives.md
+  - Other problems:
+      - docs/custom.md
+      - docs/games.md
+      - docs/papers.md
+  - Networks:
+      - docs/networks.md
+      - docs/slow-links.md
+      - docs/stragglers.md
   - Long jobs:
       - docs/cluster.md
       - docs/checkpoints.md

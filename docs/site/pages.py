@@ -22,6 +22,8 @@ DESCRIPTIONS = {"algorithms", "problems", "sets"}
 # Where only some members are for users.
 MEMBERS = {
     "Algorithm": ["step", "estimate", "descend", "track", "describe"],
+    "Codec": ["encode", "decode"],
+    "Model": ["coefficients", "intercept", "load", "predict", "export"],
     "Network": ["A", "spectral_gap", "is_complete", "centralized", "save"],
     "Run": ["step", "state", "restore", "result"],
     "Vector": ["x", "y", "only", "scaled"],

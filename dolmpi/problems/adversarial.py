@@ -53,8 +53,8 @@ class Adversarial(TabularProblem):
 
     Examples:
         >>> from sklearn.datasets import load_breast_cancer
-        >>> load_breast_cancer(as_frame=True).frame.to_csv("cancer.csv", index=False)
-        >>> problem = dm.Adversarial(data="cancer.csv", label="target", radius=0.2, l2=0.01)
+        >>> table = load_breast_cancer(as_frame=True).frame
+        >>> problem = dm.Adversarial(data=table, label="target", radius=0.2, l2=0.01)
         >>> dm.solve(problem).metrics["attacked_accuracy"] > 0.9
         True
     """

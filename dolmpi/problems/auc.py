@@ -36,8 +36,8 @@ class AUC(TabularProblem):
 
     Examples:
         >>> from sklearn.datasets import load_breast_cancer
-        >>> load_breast_cancer(as_frame=True).frame.to_csv("cancer.csv", index=False)
-        >>> problem = dm.AUC(data="cancer.csv", label="target")
+        >>> table = load_breast_cancer(as_frame=True).frame
+        >>> problem = dm.AUC(data=table, label="target")
         >>> dm.solve(problem).metrics["auc"] > 0.99
         True
     """

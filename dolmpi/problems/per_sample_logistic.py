@@ -46,8 +46,8 @@ class PerSampleLogistic(TabularProblem):
 
     Examples:
         >>> from sklearn.datasets import load_breast_cancer
-        >>> load_breast_cancer(as_frame=True).frame.to_csv("cancer.csv", index=False)
-        >>> problem = dm.PerSampleLogistic(data="cancer.csv", label="target", penalty=500, lam=0)
+        >>> table = load_breast_cancer(as_frame=True).frame
+        >>> problem = dm.PerSampleLogistic(data=table, label="target", penalty=500, lam=0)
         >>> dm.solve(problem).metrics["primal"] < 0.5
         True
     """
