@@ -11,7 +11,7 @@ identity.json has
     gradients           without checksums: the norm and a projection of each agent's first gradient
 
 checkpoint/step-N.npz, with N the finished steps in 13 digits, has
-    algorithm/NAME      a row for each agent: `z`, and the algorithm's memories
+    algorithm/NAME      a row for each agent: `z`, the algorithm's memories, and channels' copies
     problem/NAME        a row for each agent: the problem's state, such as a generator's
     controller/NAME     what the choice of steps remembers: rows by agent, or one common array
     monitor/total       for games, the sum of each agent's iterates
