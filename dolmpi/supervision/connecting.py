@@ -40,7 +40,10 @@ def connect(comm: Any = None) -> Iterator[World]:
         with world.together():
             if world.size < comm.size:
                 _refuse_fewer()
-            if is_supervised() and comm == MPI.COMM_WORLD:
+            # Open MPI 4 complains of files that are gone, and only the supervisor hides that.
+            vendor, version = MPI.get_vendor()
+            is_quiet = is_supervised() or vendor != "Open MPI" or version[0] >= 5
+            if is_quiet and comm == MPI.COMM_WORLD:
                 with world.adopt(world.comm.Split_type(MPI.COMM_TYPE_SHARED)) as node:
                     segments.unlink(node)
             limit = world.broadcast(stuck_seconds())
