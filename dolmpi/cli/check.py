@@ -1,6 +1,7 @@
 """`dolmpi check`: load all that a run would, say what was found, and stop."""
 
 import argparse
+import statistics
 from contextlib import closing
 from typing import Any
 
@@ -135,8 +136,7 @@ def _agents(facts: Facts) -> str:
     ]
     if agents <= MOST_LISTED:
         return aligned(rows)
-    ordered = {title: sorted(column) for title, column in columns.items()}
     rows.append({"agent": "..."} | dict.fromkeys(columns))
-    for name, place in (("least", 0), ("median", agents // 2), ("most", -1)):
-        rows.append({"agent": name} | {title: each[place] for title, each in ordered.items()})
+    for name, summarise in (("least", min), ("median", statistics.median), ("most", max)):
+        rows.append({"agent": name} | {title: summarise(each) for title, each in columns.items()})
     return f"{aligned(rows)}\n--json lists all {agents:,} agents"

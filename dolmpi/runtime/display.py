@@ -75,14 +75,15 @@ class Display:
     def update(self) -> None:
         if not self._shown:
             return
-        step, metrics = self._run.steps, self._run.monitor.history.latest
+        step, history = self._run.steps, self._run.monitor.history
+        metrics = {name: own for name, own in history.latest.items() if name in history.followed}
         if self._bar is not None:
             self._bar.set_postfix_str(_metrics(dict(list(metrics.items())[:2])), refresh=False)
             self._bar.update(step - self._bar.n)
         elif (elapsed := time.monotonic() - self._began) >= self._next_line:
             self._next_line = elapsed + min(elapsed, _LINE_SECONDS)
             of_total = f" of {self._total:,}" if self._total else ""
-            log.info(f"step {step:,}{of_total}: {_metrics(metrics)}")
+            log.info(f"step {step:,}{of_total}: {_metrics(metrics)}".removesuffix(": "))
 
 
 def describe(spec: Spec, ranks: int) -> list[str]:

@@ -15,18 +15,21 @@ class History:
     def __init__(self) -> None:
         self.parts: list[Columns] = []
         self.latest: dict[str, float] = {}  # each metric's last measured value
+        self.followed: set[str] = set()  # the metrics that were measured after step 0
         self.revision = 0  # counts changes other than added rows
 
     def add(self, rows: Columns) -> None:
         self.parts.append(rows)
         for name, values in rows.items():
             if name != "step" and name not in COSTS:
-                measured = values[~np.isnan(values)]
+                measured = values[is_measured := ~np.isnan(values)]
+                if rows["step"][is_measured].any():
+                    self.followed.add(name)
                 last = measured[-1] if len(measured) else self.latest.get(name, math.nan)
                 self.latest[name] = float(last)
 
     def replace(self, columns: Columns) -> None:
-        self.parts, self.latest = [], {}
+        self.parts, self.latest, self.followed = [], {}, set()
         self.revision += 1
         self.add(columns)
 
