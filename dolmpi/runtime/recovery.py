@@ -222,7 +222,9 @@ class Recovery:
     def _remember(self, spec: Spec, description: Description) -> None:
         world = self._world
         if world.can_recover:
-            self._spec, self.copies = spec, Copies(world, len(spec.present))
+            # Survivors have other links, by which "auto" would choose another compression.
+            self._spec = dataclasses.replace(spec, network=description.spec.network)
+            self.copies = Copies(world, len(spec.present))
             self._description = None
             self._note_places()
             self._description = Description(description.spec, *world.broadcast(description[1:]))

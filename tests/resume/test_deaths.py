@@ -93,6 +93,14 @@ def train(model, **options):
 model = torch.nn.Sequential(torch.nn.BatchNorm1d(2), torch.nn.Dropout(), torch.nn.Linear(2, 1))
 torch.testing.assert_close(train(copy.deepcopy(model)), train(model, ranks=2), rtol=0, atol=0)
 """
+SLOW_LINK = """
+import numpy as np
+from dolmpi.comm.link import Link
+from dolmpi.runtime import assembly
+
+assembly.slow_link = lambda world: Link(0.01, 100) if world.size > 1 else None
+problem = dm.Custom(local, np.arange(64.0), np.ones(64))
+"""
 RUN = [*DOLMPI, "run", "spec.toml", "--out", "run"]
 
 
@@ -141,6 +149,17 @@ def test_the_run_outlives_rank_0(finish):
     else:
         assert "restart 1 of 3" in errors, errors
     assert_unbroken()
+
+
+@system
+def test_survivors_keep_the_compression_that_was_chosen_for_the_run(finish):
+    Path("own.py").write_text(OWN + SLOW_LINK)
+    Path("spec.toml").write_text(SPEC + 'network.compression = "auto"\n')
+    code, _, errors = finish(*RUN, "-n", 2, ACTS={1: (700, "kill()")})
+    assert code == 0 and Path("done-1").exists(), errors
+    assert "bit" in Path("run/spec.toml").read_text()
+    assert "restart" not in errors or not has_ulfm(), errors
+    assert np.load("run/solution.npz")["x"].mean() == pytest.approx(pooled(range(4)), abs=1e-3)
 
 
 @system
