@@ -24,8 +24,8 @@ from dolmpi.engine.tape import Exchanging
 from dolmpi.network import Network
 
 if TYPE_CHECKING:  # these import MPI, which one process does without
+    from dolmpi.comm.channels import Channels
     from dolmpi.comm.collective import Collective
-    from dolmpi.comm.courier import Courier
     from dolmpi.comm.window import Window
 
 COSTS = ("gradient_calls", "rounds", "bytes")
@@ -78,8 +78,8 @@ class Communicator:
         like = like[:, : row_bytes // like.itemsize] if is_compiled else like
         self._window: Window | None = None
         self._collective: Collective | None = None
-        self._courier: Courier | None = None
-        self._post: Any = None
+        self._channels: Channels | None = None
+        self._point_to_point: Any = None
         if world.size > 1:
             self._connect(like, tiles, cleanup)
         self._own_message = _zeros(like, device)  # which no other rank reads
@@ -95,8 +95,8 @@ class Communicator:
         """Take back what `state` gave, on any number of ranks."""
         world, waited = self._world, state["seconds_waiting"]
         self.costs[:] = 0 if world.rank else state["costs"]
-        if self._courier:
-            self._courier.restored()
+        if self._channels:
+            self._channels.restored()
         self.waited[0] = waited[world.rank] if len(waited) == world.size else np.mean(waited)
 
     def plans(self) -> Iterator[None]:
@@ -131,14 +131,14 @@ class Communicator:
         return Transfer(message[:, :width], start, finish)
 
     def on_channel(self, operation: Post | Collect, array: np.ndarray) -> Op:
-        from dolmpi.comm.courier import Courier
+        from dolmpi.comm.channels import Channels
 
-        details = self._post, self._links_by, self._faults, self._now, self._bill
-        self._courier = self._courier or Courier(self._world, self._network, *details)
-        return self._courier.bind(operation, array)
+        details = self._point_to_point, self._links_by, self._faults, self._now, self._bill
+        self._channels = self._channels or Channels(self._world, self._network, *details)
+        return self._channels.bind(operation, array)
 
     def channel_state(self) -> dict[str, np.ndarray]:
-        return self._courier.state() if self._courier else {}
+        return self._channels.state() if self._channels else {}
 
     def heard(self, row: int) -> tuple[np.ndarray, np.ndarray]:
         links, starts = self._links, self._links.starts[self._now[TURN]]
@@ -176,20 +176,20 @@ class Communicator:
         self.costs[_ROUNDS] += rounds * (not self._hosted.start)
         self.costs[_BYTES] += bytes_
 
-    def _close_post(self, error: object, *_: object) -> None:
+    def _finish_channels(self, error: object, *_: object) -> None:
         """After an error, other ranks may never send what is due."""
-        if self._courier and not error:
-            self._courier.finish()
+        if self._channels and not error:
+            self._channels.finish()
 
     def _connect(self, like: np.ndarray, tiles: int, cleanup: ExitStack) -> None:
         from dolmpi.comm.collective import Collective, CompiledCollective
         from dolmpi.comm.mpi import MpiWorld
-        from dolmpi.comm.post import PointToPoint
+        from dolmpi.comm.point_to_point import PointToPoint
 
         world, turns, shared = self._world, self._network.turns, (self._now, self.waited)
         assert isinstance(world, MpiWorld)
-        self._post = PointToPoint(world, self.waited, cleanup)
-        cleanup.push(self._close_post)
+        self._point_to_point = PointToPoint(world, self.waited, cleanup)
+        cleanup.push(self._finish_channels)
         if self.exchanging.uses_channels:
             return
         far = traffic(turns, self._hosts, world.rank, np.arange(world.size) != world.rank)

@@ -32,7 +32,7 @@ def slow_link(world: World) -> Link | None:
 
 def measure(world: World) -> Link:
     """Collective. Messages double until they take long enough to time."""
-    from dolmpi.comm.post import PointToPoint
+    from dolmpi.comm.point_to_point import PointToPoint
 
     hops = {max(world.size * part // (_PEERS + 1), 1) for part in range(1, _PEERS + 1)}
 

@@ -10,6 +10,7 @@ import numpy as np
 from mpi4py import MPI
 
 from dolmpi.comm.mpi import MpiWorld
+from dolmpi.comm.waiting import counted_in
 
 _MOST_UNTAKEN = 2  # messages in one stream
 _YIELDS, _LONGEST_SLEEP = 20, 1e-3
@@ -60,14 +61,14 @@ class Mailbox:
         """Until `is_over()`, which must call MPI, or for so long. Others get the core meanwhile."""
         if is_over():
             return
-        began, polls, self._waited[1] = time.perf_counter(), 0, 1
-        while (elapsed := time.perf_counter() - began) < seconds and not is_over():
-            polls += 1
-            if polls < _YIELDS:
-                os.sched_yield()
-            else:
-                time.sleep(min(elapsed / 8, _LONGEST_SLEEP))
-        self._waited[:] = self._waited[0] + elapsed, 0
+        began, polls = time.perf_counter(), 0
+        with counted_in(self._waited):
+            while (elapsed := time.perf_counter() - began) < seconds and not is_over():
+                polls += 1
+                if polls < _YIELDS:
+                    os.sched_yield()
+                else:
+                    time.sleep(min(elapsed / 8, _LONGEST_SLEEP))
 
     def drain(self, take_all: Callable[[], None]) -> None:
         """Collective: call `take_all` until every message that was sent has been taken."""

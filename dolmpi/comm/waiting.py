@@ -2,8 +2,19 @@
 
 import math
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 
+import numpy as np
 from mpi4py import MPI
+
+
+@contextmanager
+def counted_in(waited: np.ndarray) -> Iterator[None]:
+    """Around a wait. `waited` holds the seconds of waits so far, and whether one is under way."""
+    began, waited[1] = time.perf_counter(), 1
+    yield
+    waited[:] = waited[0] + time.perf_counter() - began, 0
 
 
 def wait_sleeping(

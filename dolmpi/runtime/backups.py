@@ -6,11 +6,11 @@ import socket
 from dolmpi.comm.communicator import COSTS
 from dolmpi.log import log
 from dolmpi.memory import TooLargeError, require_memory
-from dolmpi.runtime import copies
 from dolmpi.runtime.pacing import FIRST_PROBE_BYTES, Pace, seconds_to_send
 from dolmpi.runtime.run import Run
 from dolmpi.runtime.saver import Saver
 from dolmpi.runtime.shortfall import Shortfall
+from dolmpi.runtime.snapshots import HELD, Snapshots
 from dolmpi.supervision.notifications import is_supervised, notify
 
 # Of a run's time. The first goes to copies, or to checkpoints where there are no copies.
@@ -30,7 +30,7 @@ class Task(enum.Flag):
 
 class Backups:
     def __init__(
-        self, run: Run, saver: Saver | None, held: copies.Copies | None, shortfall: Shortfall
+        self, run: Run, saver: Saver | None, held: Snapshots | None, shortfall: Shortfall
     ) -> None:
         self._shortfall = shortfall if held and saver and is_supervised() else None
         self._run, self._saver, self._held = run, saver, held if run.world.size > 1 else None
@@ -104,7 +104,7 @@ class Backups:
 def _lack(size: int) -> str | None:
     """With room as well for the agents that a survivor takes over."""
     try:
-        require_memory(2 * copies.HELD * size, "copies of the ranks' state", on_every_rank=True)
+        require_memory(2 * HELD * size, "copies of the ranks' state", on_every_rank=True)
     except TooLargeError as error:
         return str(error)
     return None

@@ -90,7 +90,7 @@ def execute(
                             watch = _Watch(run, display, listener, outputs.callback)
                             if not has_begun:
                                 run.begin()
-                            backups = Backups(run, saver, recovery.copies, shortfall)
+                            backups = Backups(run, saver, recovery.snapshots, shortfall)
                             _iterate(run, watch, backups, by_record)
                     result = _conclude(run, saver, outputs.report)
                     signal = max(world.allgather(listener.heard))

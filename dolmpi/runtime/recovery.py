@@ -14,10 +14,10 @@ from dolmpi.comm.world import RanksLost, World
 from dolmpi.errors import InputError
 from dolmpi.log import log
 from dolmpi.memory import TooLargeError
-from dolmpi.runtime.copies import Copies
 from dolmpi.runtime.handover import KEPT_ROWS, Handover, read_handover, set_aside
 from dolmpi.runtime.run import Run
 from dolmpi.runtime.saver import Description, Saver, checksum
+from dolmpi.runtime.snapshots import Snapshots
 from dolmpi.spec import identity
 from dolmpi.spec.file import Table
 from dolmpi.spec.spec import Spec
@@ -45,7 +45,7 @@ class Recovery:
         """`folder` is rank 0's, and `locks` holds any that a later rank 0 opens."""
         self._spec, self._world, self._folder, self._locks = spec, world, folder, locks
         self.out = out
-        self.copies: Copies | None = None
+        self.snapshots: Snapshots | None = None
         self._description: Description | None = None  # on every rank, where they can recover
         self._handover: Handover | None = None
         self._hosted: dict[int, range] = {}  # by member of the world
@@ -84,9 +84,9 @@ class Recovery:
         """Go on from the newest copy or checkpoint, on the survivors."""
         world, known = self._world, self._description
         marks = set(world.allgather(known and checksum(known.identity)))
-        if not (known and self.copies) or len(marks) > 1:  # nothing would show wrong data
+        if not (known and self.snapshots) or len(marks) > 1:  # nothing would show wrong data
             end_job(RanksLost())
-        if self.copies.is_large:
+        if self.snapshots.is_large:
             gc.collect()  # the broken run
         self._hosted = world.broadcast(self._hosted)
         dead = sorted(self._hosted.keys() - set(world.members))
@@ -96,7 +96,7 @@ class Recovery:
             run = self._build_on_survivors(known, cleanup)
         except InputError as error:
             return self._do_without_dead(dead, known, error, cleanup)
-        state = self.copies.fetch()
+        state = self.snapshots.fetch()
         has_begun = bool(state)
         if saver := self._saver(run, known):
             has_begun = saver.resume(held=state)
@@ -155,8 +155,8 @@ class Recovery:
     ) -> Setup:
         """No survivor can take the dead ranks' agents."""
         world, spec = self._world, self._spec
-        assert self.copies
-        state = self.copies.fetch()
+        assert self.snapshots
+        state = self.snapshots.fetch()
         goes_on = spec.checkpoint.lost_data == "continue" and not isinstance(error, TooLargeError)
         if self.out or not (goes_on or is_supervised()):
             self._save(state, known)
@@ -224,7 +224,7 @@ class Recovery:
         if world.can_recover:
             # Survivors have other links, by which "auto" would choose another compression.
             self._spec = dataclasses.replace(spec, network=description.spec.network)
-            self.copies = Copies(world, len(spec.present))
+            self.snapshots = Snapshots(world, len(spec.present))
             self._description = None
             self._note_places()
             self._description = Description(description.spec, *world.broadcast(description[1:]))

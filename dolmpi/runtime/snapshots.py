@@ -11,7 +11,7 @@ from dolmpi.store.checkpoint import State
 HELD = 4  # states, at most: two generations of its own and of another rank's
 
 
-class Copies:
+class Snapshots:
     """The newest generation may be cut short by a death, so the one before is kept too. They are
     held by different ranks, so that two deaths at once seldom take both."""
 

@@ -1,6 +1,5 @@
 """Messages of any length between two ranks, which travel while both compute."""
 
-import time
 from collections.abc import Iterable
 from contextlib import ExitStack
 
@@ -8,7 +7,7 @@ import numpy as np
 from mpi4py import MPI
 
 from dolmpi.comm.mpi import MpiWorld
-from dolmpi.comm.waiting import wait_sleeping
+from dolmpi.comm.waiting import counted_in, wait_sleeping
 
 # MPI hands a piece below its eager limit to the kernel at once. A longer one would wait for the
 # receiver's answer, and then move only during calls of MPI.
@@ -37,7 +36,6 @@ class PointToPoint:
                 return room[:length]
 
     def wait(self, requests: Iterable[MPI.Request], status: MPI.Status | None = None) -> None:
-        began, self._waited[1] = time.perf_counter(), 1
-        for request in requests:
-            wait_sleeping(request, status)
-        self._waited[:] = self._waited[0] + time.perf_counter() - began, 0
+        with counted_in(self._waited):
+            for request in requests:
+                wait_sleeping(request, status)

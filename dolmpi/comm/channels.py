@@ -21,13 +21,13 @@ from dolmpi.network import Network
 from dolmpi.network.compression import checked
 
 if TYPE_CHECKING:
-    from dolmpi.comm.post import PointToPoint
+    from dolmpi.comm.point_to_point import PointToPoint
 
 _LENGTH = np.dtype("<i8")  # of each agent's message but the last, where several go together
 Peers = dict[int, np.ndarray]  # agents, by rank
 
 
-class _Letters(NamedTuple):
+class _Outgoing(NamedTuple):
     """A message from each hosted agent, on one channel."""
 
     copies: Copies
@@ -36,7 +36,7 @@ class _Letters(NamedTuple):
     lengths: np.ndarray
 
 
-class Courier:
+class Channels:
     """A link that fails is left out of that round's mix, and delivers later, so copies never part.
     Its message is therefore billed all the same."""
 
@@ -44,17 +44,18 @@ class Courier:
         self,
         world: World,
         network: Network,
-        post: "PointToPoint | None",
+        transport: "PointToPoint | None",
         weighed: Callable[[str], tuple[Links, Links]],
         faults: Faults,
         now: np.ndarray,
         bill: Callable[..., None],
     ) -> None:
-        self._world, self._network, self._post, self._weighed = world, network, post, weighed
+        self._world, self._network, self._transport = world, network, transport
+        self._weighed = weighed
         self._faults, self._now, self._bill = faults, now, bill
         self._hosted = world.hosted(network.agents)
         self._copies: dict[ops.ChannelPlan, Copies] = {}
-        self._outbox: list[_Letters] = []
+        self._outbox: list[_Outgoing] = []
         self._in_flight: deque[list[tuple[Copies, int]]] = deque()  # channels and turns
         self._sending: list[Any] = []
         self._asleep = np.zeros(len(self._hosted), bool)
@@ -82,8 +83,8 @@ class Courier:
     def finish(self) -> None:
         """Leave no message under way."""
         self._receive()
-        if self._post:
-            self._post.wait(self._sending)
+        if self._transport:
+            self._transport.wait(self._sending)
         self._sending = []
 
     def _turn(self, round_: int, lag: int) -> int | None:
@@ -108,9 +109,9 @@ class Courier:
         if self._faults.sleep:
             find_sleepers(self._faults, self._hosted.start, self._asleep)
         is_first = self._faults.clock[INDEX] < len(self._network.turns)
-        letters = _Letters(copies, turn, *copies.encode(rows, turn, self._asleep, is_first))
-        self._outbox.append(letters)
-        self._bill(bytes_=letters.lengths @ self._listeners[turn])
+        outgoing = _Outgoing(copies, turn, *copies.encode(rows, turn, self._asleep, is_first))
+        self._outbox.append(outgoing)
+        self._bill(bytes_=outgoing.lengths @ self._listeners[turn])
         if not plan.awaits_next:
             self._dispatch()
 
@@ -152,7 +153,7 @@ class Courier:
         """All that is in the outbox, as one message to each rank that listens."""
         outbox, self._outbox = self._outbox, []
         self._bill(rounds=1)
-        if not self._post:
+        if not self._transport:
             return
         by_rank: dict[int, list[np.ndarray]] = {}
         for _, turn, (buffer, starts), lengths in outbox:
@@ -164,16 +165,16 @@ class Courier:
             header = np.array([len(part) for part in parts[:-1]], _LENGTH).view(np.uint8)
             whole = np.concatenate([header, *parts]) if len(header) else parts[0]
             self._send_to(rank, whole)
-        self._in_flight.append([(letters.copies, letters.turn) for letters in outbox])
+        self._in_flight.append([(outgoing.copies, outgoing.turn) for outgoing in outbox])
 
     def _send_to(self, rank: int, message: np.ndarray) -> None:
-        assert self._post
-        self._sending += self._post.send(rank, message)
+        assert self._transport
+        self._sending += self._transport.send(rank, message)
         if self._world.sent is not None:
             self._world.sent += len(message)
 
     def _receive(self) -> None:
-        while self._post and self._in_flight:
+        while self._transport and self._in_flight:
             by_rank: dict[int, list[tuple[Copies, np.ndarray, int]]] = {}
             for copies, turn in self._in_flight.popleft():
                 for rank, agents in self._peers[0][turn].items():
@@ -181,7 +182,7 @@ class Courier:
             for rank, due in by_rank.items():
                 first = (sum(len(agents) for _, agents, _ in due) - 1) * _LENGTH.itemsize
                 most = sum(len(agents) * copies.capacity for copies, agents, _ in due)
-                whole = self._post.receive(rank, first + most)
+                whole = self._transport.receive(rank, first + most)
                 edges = np.cumsum([first, *whole[:first].view(_LENGTH), 0])
                 edges[-1] = len(whole)
                 for copies, agents, turn in due:
@@ -204,7 +205,7 @@ class Courier:
     def _prepare(self, copies: Copies) -> None:
         """After a resume, each rank tells its listeners what its agents' copies are."""
         was_current, copies.is_current = copies.is_current, True
-        if was_current or not self._post or (copies.plan.feedback and not copies.plan.delay):
+        if was_current or not self._transport or (copies.plan.feedback and not copies.plan.delay):
             return
         if not copies.has_begun[0, 0]:
             copies.rows[:] = 0
@@ -215,6 +216,6 @@ class Courier:
                 own = copies.rows[copies.places(agents, turn)]
                 self._send_to(rank, own.reshape(-1).view(np.uint8))
             for rank, agents in incoming.items():
-                whole = self._post.receive(rank, len(agents) * copies.rows[0].nbytes)
+                whole = self._transport.receive(rank, len(agents) * copies.rows[0].nbytes)
                 heard = whole.view(copies.rows.dtype).reshape(len(agents), -1)
                 copies.rows[copies.places(agents, turn)] = heard
