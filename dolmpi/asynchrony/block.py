@@ -12,6 +12,7 @@ from dolmpi.asynchrony.gradients import SkippedGradients, StaleGradients
 from dolmpi.asynchrony.workers import SimulatedWorker, ThreadWorker, Worker
 from dolmpi.engine.jit.calls import Op
 from dolmpi.engine.machine import Machine, Query
+from dolmpi.engine.prefixes import prefixed, unprefixed
 from dolmpi.network import Network
 from dolmpi.problems.base import Block
 
@@ -75,15 +76,15 @@ class AsynchronousBlock:
     def state(self) -> dict[str, np.ndarray]:
         """Collective. Messages on their way are first received."""
         state = self.inner.state()
-        if "source" in vars(self):
-            state |= _named("stale.", self.source.state())
-        return state | _named("late.", self.late.rows() if self.late else {})
+        own = prefixed("stale.", self.source.state() if "source" in vars(self) else {})
+        own |= prefixed("late.", self.late.rows() if self.late else {})
+        return state | {name: rows.copy() for name, rows in own.items()}
 
     def restore(self, state: dict[str, np.ndarray]) -> None:
         """Collective."""
-        self.source.restore(_part("stale.", state))
+        self.source.restore(unprefixed("stale.", state))
         if self.late:
-            self.late.restore_rows(_part("late.", state))
+            self.late.restore_rows(unprefixed("late.", state))
         own = (name for name in state if not name.startswith(("stale.", "late.")))
         self.inner.restore({name: state[name] for name in own})
 
@@ -108,11 +109,3 @@ class AsynchronousBlock:
         if "source" in vars(self):
             self.source.worker.close()
         self.inner.close()
-
-
-def _named(prefix: str, rows: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
-    return {prefix + name: own.copy() for name, own in rows.items()}
-
-
-def _part(prefix: str, rows: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
-    return {name.removeprefix(prefix): own for name, own in rows.items() if name.startswith(prefix)}

@@ -10,6 +10,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from dolmpi.engine.prefixes import unprefixed
 from dolmpi.log import log
 from dolmpi.runtime.result import Result, Status
 from dolmpi.runtime.run import Run
@@ -139,9 +140,7 @@ def _table(key: str, columns: Mapping[str, np.ndarray]) -> list[str]:
     if len(columns.get(key, ())) < 2:
         return []
     prefix = "test_" * ("test_rows" in columns)
-    shown = {
-        name.removeprefix(prefix): own for name, own in columns.items() if name.startswith(prefix)
-    }
+    shown = unprefixed(prefix, columns)
     heading = f"by {key}, on the {'test' if prefix else 'training'} rows"
     order = np.arange(len(columns[key]))
     if len(order) > _MOST_LINES:

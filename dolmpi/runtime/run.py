@@ -3,7 +3,7 @@
 import copy
 import math
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from numbers import Integral
 from typing import Any
@@ -13,6 +13,7 @@ import numpy as np
 from dolmpi.algorithms.controller import NEAR, Controls, Verdict
 from dolmpi.comm.world import World
 from dolmpi.engine.machine import new_clock
+from dolmpi.engine.prefixes import prefixed, unprefixed
 from dolmpi.engine.segments import LONGEST_STRETCH
 from dolmpi.errors import InputError
 from dolmpi.runtime.assembly import (
@@ -24,6 +25,7 @@ from dolmpi.runtime.assembly import (
     prepare,
     stepped_block,
 )
+from dolmpi.runtime.collecting import collect_result
 from dolmpi.runtime.extra_checks import ExtraChecks
 from dolmpi.runtime.monitor import Monitor
 from dolmpi.runtime.precompile import precompile
@@ -120,10 +122,11 @@ class Run:
                 f"that state is of agents {hosted[0]} to {hosted[-1]}, and rank {self.world.rank} "
                 f"hosts {own[0]} to {own[-1]}; each rank restores what its own state() gave"
             )
-        self._restore_program(common["step"], _part("algorithm/", rows))
-        self.block.restore(copy.deepcopy(_part("problem/", rows)))
-        self.controller.restore(*copy.deepcopy([_part("controller/", each) for each in state[:2]]))
-        self.recorder.restore(_part("monitor/", rows))
+        self._restore_program(common["step"], unprefixed("algorithm/", rows))
+        self.block.restore(copy.deepcopy(unprefixed("problem/", rows)))
+        controls = [unprefixed("controller/", each) for each in (rows, common)]
+        self.controller.restore(*copy.deepcopy(controls))
+        self.recorder.restore(unprefixed("monitor/", rows))
         self.communicator.restore(common)
         self.monitor.restore(common, history)
         self.seconds, self.timeline = common["seconds"], list(common["timeline"])
@@ -143,61 +146,14 @@ class Run:
     def result(self) -> Result:
         """The result so far, whose status is `interrupted` if the run has not ended."""
         self._require_open()
-        block, monitor, status = self.block, self.monitor, self.status or Status.INTERRUPTED
         if not self.status:
-            self._before_result = self._before_result or monitor.state()
+            self._before_result = self._before_result or self.monitor.state()
             with self.world.or_abort():
                 self._evaluate_once()
-        shared: Any = None
-        if self.world.rank == 0:
-            points = [monitor.centroid, monitor.average][: 1 + block.averaged]
-            shared = self.seconds, dict(monitor.history.latest), monitor.history.columns(), points
-        seconds, metrics, history, points = self.world.broadcast(shared)
-        centroid = points[0].astype(block.start.dtype)
         self._show_private_variables()
-        iterates = self.program.points().copy()
-        if status is Status.DIVERGED:
-            iterates[:] = np.nan  # ranks have stepped past the record at which it was found
-        else:
-            block.finish(centroid)
-            metrics |= block.final_metrics(centroid)
-        x, y = block.split(centroid)
-        found = {} if status is Status.DIVERGED else self._findings(centroid, x)
-        x_average, y_average = block.split(points[1].copy()) if block.averaged else (None, None)
-        return Result(
-            status=status,
-            reason=self.reason,
-            steps=int(history["step"][-1]),
-            metrics=metrics,
-            seconds_per_step=seconds / max(self.steps, 1),
-            x=x,
-            y=y,
-            variables=block.variables(centroid),
-            x_average=x_average,
-            y_average=y_average,
-            history=history,
-            algorithm=self.spec.algorithm,
-            hosted=block.site.hosted,
-            stragglers=block.stragglers(),
-            iterates=iterates,
-            missing=self.spec.settings.without or (),
-            wire_bytes=self.world.sent_by_all(),
-            tol=self.spec.settings.tol,
-            most_steps=self.spec.settings.most_steps,
-            notes=tuple(block.notes),
-            **found,
-        )
-
-    def _findings(self, centroid: np.ndarray, x: np.ndarray) -> dict[str, Any]:
-        """The fields of the result that a diverged run lacks."""
-        found = self.block.breakdown(centroid)._asdict()
-        if "encoding" in (description := self.block.model()):
-            from dolmpi.runtime.model import Model
-
-            found["model"] = Model.of(description, x)
-            names = np.array(self.spec.network.names, str)[self.spec.present]
-            found["sites"] = {"site": names} | found["sites"]
-        return found | {"best_step": self.block.best_step(self.steps)}
+        parts = self.spec, self.block, self.monitor, self.program.points().copy()
+        ending = Ending(self.status or Status.INTERRUPTED, self.reason)
+        return collect_result(*parts, ending, self.steps, self.seconds)
 
     @contextmanager
     def stepping(self) -> Iterator[None]:
@@ -273,7 +229,7 @@ class Run:
             "timeline": self.timeline,
             **watched,
             **self.communicator.state(),
-            **{f"controller/{name}": value for name, value in own_common.items()},
+            **prefixed("controller/", own_common),
         }
         return State(rows, common, history, self.block.site.hosted)
 
@@ -349,7 +305,3 @@ class Run:
         self._clock[0] = step  # first, as it says which buffers are live
         for name, rows in self.program.state().items():
             rows[:] = saved[name]
-
-
-def _part(prefix: str, named: Mapping[str, Any]) -> dict[str, Any]:
-    return {key.removeprefix(prefix): own for key, own in named.items() if key.startswith(prefix)}
