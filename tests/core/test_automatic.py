@@ -36,3 +36,18 @@ def test_a_slower_link_never_gets_more_bytes(latency, rate, gradient):
     latency, rate, gradient = np.power(10, [latency, rate, gradient])
     slower, faster = (choice(1000, Link(latency, own), gradient) for own in (rate / 3, rate))
     assert slower >= faster
+
+
+def test_timing_the_gradient_leaves_the_samples_as_they_were(monkeypatch):
+    def agent(k):
+        return dm.Local(
+            gradients=lambda x, y, noise: (x - k + y + noise, x - y),
+            sample=lambda rng: rng.normal(),
+        )
+
+    monkeypatch.setattr("dolmpi.runtime.assembly.slow_link", lambda world: Link(1, 1))
+    timed, plain = (
+        dm.solve(dm.Custom(agent, 0.0, 0.0), dm.DOL(0.1), network, steps=5, verbose=False)
+        for network in (NETWORK, NETWORK.changed(compression=None))
+    )
+    np.testing.assert_array_equal(timed.iterates, plain.iterates)

@@ -7,6 +7,7 @@ import pytest
 from torch_cases import alone, contents, gan, nn, shard, torch
 
 import dolmpi as dm
+from dolmpi.comm.link import Link
 
 AGENTS = 3
 
@@ -90,3 +91,28 @@ def test_a_resume_between_two_exchanges_goes_on_exactly(tmp_path):
 def test_a_coarse_codec_is_refused_where_agents_would_differ(options):
     with pytest.raises(dm.InputError, match="magnify"):
         dm.solve(gan(), network=dm.Network(agents=4, compression="top10%", **options), steps=2)
+
+
+def test_timing_the_gradient_leaves_batches_and_buffers_as_they_were(monkeypatch):
+    monkeypatch.setattr("dolmpi.runtime.assembly.slow_link", lambda world: Link(1, 1))
+    timed, plain = gan(), gan()
+    dm.solve(timed, network=complete(compression="auto"), steps=3, verbose=False)
+    dm.solve(plain, network=complete(), steps=3, verbose=False)
+    np.testing.assert_array_equal(contents(timed), contents(plain))
+
+
+def test_a_closure_looks_back_to_the_point_before_the_last_move():
+    x = nn.Parameter(torch.ones(4, dtype=torch.float64))
+    network = dm.Network("complete", damping=1, local_steps=4)
+    optimizer = dm.Optimizer(torch.optim.SGD([x], 0.1), network=network)
+
+    def closure():
+        optimizer.zero_grad()
+        (x.square().sum() / 2).backward()
+
+    old = new = 1.0
+    for _ in range(3):
+        for _ in range(4):
+            optimizer.step(closure)
+        old, new = new, new - 0.2 * (2 * new - old)
+    np.testing.assert_allclose(x.detach(), new)
