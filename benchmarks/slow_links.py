@@ -150,7 +150,7 @@ def draw(links, targets, path):
     for panels, (job, target) in zip(grid, targets.items(), strict=True):
         for panel, (name, curves) in zip(panels, links.items(), strict=True):
             for method, curve in ((key[1], own) for key, own in curves.items() if key[0] == job):
-                style = {"color": "black", "linewidth": 2.2} if method == "dolmpi" else {}
+                style = {"c": "black", "lw": 2, "zorder": 3} if method == "dolmpi" else {"lw": 1}
                 panel.semilogx(curve.seconds, 100 * np.array(curve.scores), label=method, **style)
             panel.axhline(100 * target, color="grey", linestyle=":", label="pooled Adam - 1.5")
             panel.set(title=name if panel in grid[0] else "", ylim=(100 * target - 13, None))

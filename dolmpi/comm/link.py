@@ -55,8 +55,8 @@ def measure(world: World) -> Link:
         while size <= _MOST_BYTES:
             taken = slowest(seconds(size))
             earlier, rate = rate, len(hops) * size / max(taken - latency, taken / 10)
-            # One long wait may be a busy processor's doing, so a sudden fall is checked.
-            if taken > _LONG_ENOUGH + 4 * latency and rate > earlier / 4:
+            # A sudden fall may be a busy processor's doing, and a rise is TCP's window opening.
+            if taken > _LONG_ENOUGH + 4 * latency and earlier / 4 < rate < 1.4 * earlier:
                 break
             size *= 2
     return Link(latency, rate)
