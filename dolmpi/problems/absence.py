@@ -8,15 +8,14 @@ from typing import Any
 
 from dolmpi.comm.world import World
 from dolmpi.data import agent_files
-from dolmpi.data.sources import InMemory
+from dolmpi.data.sources import InMemory, read_tables
 from dolmpi.errors import InputError
 from dolmpi.problems.base import Problem
 
 
 def among(problem: Problem, present: list[int], agents: int, world: World) -> Problem:
     """Collective: the problem whose agent k is agent `present[k]` of all the `agents`."""
-    source = _source(problem)
-    if source is None or (isinstance(source, Path) and not agent_files.is_per_agent(source)):
+    if not _is_by_agent(_source(problem), len(present), world):
         raise InputError("without needs a problem in which each agent has data of its own")
     smaller = copy.copy(problem)
     for key in problem.by_agent:
@@ -50,6 +49,15 @@ def absent(problem: Problem, present: list[int], first: int, world: World) -> li
 
 def _source(problem: Problem) -> Any:
     return getattr(problem, problem.by_agent[0]) if problem.by_agent else None
+
+
+def _is_by_agent(source: Any, agents: int, world: World) -> bool:
+    """Collective. One table for all would be shared out anew, with the absent agents' rows."""
+    if isinstance(source, InMemory) and not isinstance(source.given, list):
+        if agents != world.size:
+            return False
+        return agents == 1 or read_tables(source, world, agents, None).is_per_agent
+    return agent_files.is_per_agent(source) if isinstance(source, Path) else source is not None
 
 
 def _renumbered(function: Callable[[int], Any], present: list[int], agent: int) -> Any:

@@ -112,3 +112,12 @@ def test_refusals(without, cause, tmp_path):
     (spec := tmp_path / "spec.toml").write_text('problem.kind = "bilinear"\nnetwork.agents = 4')
     with pytest.raises(dm.InputError, match=cause):
         dm.run(spec, {"without": without})
+
+
+def test_no_agent_is_said_to_be_left_out_of_a_table_that_all_share(tmp_path):
+    rows = np.random.default_rng(0).normal(size=(40, 2))
+    problem = dm.Ridge(data={"a": rows[:, 0], "y": rows[:, 1]}, label="y")
+    dm.solve(problem, network=RING, out=tmp_path / "run", **QUIET)
+    with pytest.raises(dm.InputError, match="data of its own"):
+        dm.resume(tmp_path / "run", problem, changes={"without": [1]}, **QUIET)
+    assert dm.resume(tmp_path / "run", problem, **QUIET).missing == ()
