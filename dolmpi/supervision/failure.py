@@ -1,6 +1,7 @@
 """Ending the whole job when one rank fails. Left alone, the others would wait for it for ever."""
 
 import atexit
+import io
 import os
 import signal
 import sys
@@ -66,8 +67,10 @@ def end_job(error: BaseException) -> NoReturn:
 
 def abort(report: str, code: int, may_restart: bool = False) -> NoReturn:
     """`may_restart` is for what is no fault of the user's code."""
+    # torch.distributed's exception hook holds back what it is given until it returns.
+    stream = sys.__stderr__ if isinstance(sys.stderr, io.StringIO) else sys.stderr
     with suppress(OSError):
-        print(report, end="", file=sys.stderr, flush=True)
+        print(report, end="", file=stream, flush=True)
         notify("lost" if may_restart else "exit", code)
         sys.stdout.flush()
     if abort_all := _aborter():

@@ -48,13 +48,14 @@ class ProcessTree:
                 else:
                     self._stopped.add(daemon)
 
-    def are_all_ranks_stopped(self) -> bool:
-        """Then none is left to notice it."""
+    def is_frozen(self, has_joined: bool) -> bool:
+        """Whether a rank is stopped and none can notice it, as all are, or as they still start."""
         statuses = set()
         for rank in self.ranks:
             with suppress(psutil.Error):
                 statuses.add(rank.status())
-        return statuses - {psutil.STATUS_ZOMBIE} == {psutil.STATUS_STOPPED}
+        running = statuses - {psutil.STATUS_ZOMBIE, psutil.STATUS_STOPPED}
+        return psutil.STATUS_STOPPED in statuses and not (has_joined and running)
 
     def kill_ranks(self) -> None:
         """The launcher then ends at once, and clears up after itself."""

@@ -146,13 +146,13 @@ class Supervisor:
                 process.send_signal(signal.SIGUSR1)
                 is_forwarded = True
             if time.monotonic() > inspected + _INSPECTION_SECONDS:
-                if "joined" not in launch.notified:
+                if not (has_joined := "joined" in launch.notified):
                     self._find_processes()
                 self._tree.continue_stopped_daemons()
-                is_frozen = self._ranks.one_machine and self._tree.are_all_ranks_stopped()
+                is_frozen = self._ranks.one_machine and self._tree.is_frozen(has_joined)
                 stopped_seconds = (stopped_seconds + _INSPECTION_SECONDS) * is_frozen
                 if stopped_seconds > frozen_seconds(self._limit) and self._most_restarts:
-                    launch.lose("the ranks were frozen", STUCK)
+                    launch.lose("a rank was frozen", STUCK)
                 inspected = time.monotonic()
         if launch.is_late:
             stage = "end" if "exit" in launch.notified else "start"

@@ -53,6 +53,12 @@ def test_a_rank_that_ends_early_hangs_nobody_and_still_gives_its_part(tmp_path):
     ("text", "words"),
     [
         ("o = wrap(model)\nstep(o); 1 / world.rank; step(o)", "ZeroDivisionError"),
+        (
+            "import os; os.environ['GLOO_SOCKET_IFNAME'] = 'lo'\n"
+            "torch.distributed.init_process_group('gloo', store=torch.distributed.HashStore(), "
+            "rank=0, world_size=1)\n1 / world.rank; world.Barrier()",
+            "ZeroDivisionError",
+        ),
         ("wrap(torch.nn.Linear(2, 2 + world.rank))", "the ranks disagree"),
         ("both = wrap(model[0]), wrap(model[2])\nstep(both[world.rank])", "in one order"),
         ("if world.rank == 0: wrap(model)\nstep(wrap(model))", "every rank must do the same"),

@@ -2,6 +2,7 @@
 
 import json
 import runpy
+import signal
 import sys
 from pathlib import Path
 
@@ -214,6 +215,16 @@ def test_a_frozen_rank_is_replaced(finish):
     code, _, errors = finish(*RUN, "-n", 2, ACTS=acts, DOLMPI_STUCK_SECONDS=2)
     assert code == 0 and "rank 1" in errors and "no sign of life" in errors, errors
     assert ("restart" in errors) != has_ulfm()
+    assert_unbroken()
+
+
+@system
+def test_a_rank_that_is_frozen_as_it_starts_is_replaced(finish):
+    with Job(*RUN, "-n", 2, cwd=".", env={"DOLMPI_STUCK_SECONDS": "2"}) as job:
+        job.until(lambda: job.rank(1), pause=0.005)
+        job.send(job.rank(1), signal.SIGSTOP)
+        code, _, errors = job.finish()
+    assert code == 0 and "a rank was frozen; restart 1" in errors, errors
     assert_unbroken()
 
 
