@@ -12,12 +12,14 @@ import sys
 from contextlib import suppress
 
 LAUNCHER_FILE = "PMI_FD"  # MPICH's
+_PASSED_ON = signal.SIGINT, signal.SIGTERM, signal.SIGUSR1
 
 
 def _stand_in(address: str, words: list[str]) -> int:
     """Gives the rank's exit code, or minus the signal that ended it."""
     files = [0, 1, 2, *map(int, os.environ.get(LAUNCHER_FILE, "").split())]
     request = {"environment": dict(os.environ), "cores": [*os.sched_getaffinity(0)], "words": words}
+    signal.pthread_sigmask(signal.SIG_BLOCK, _PASSED_ON)  # the rank may be ready for them first
     with suppress(OSError, ValueError), socket.socket(socket.AF_UNIX) as server:
         server.connect(address)
         socket.send_fds(server, [b"."], files)
@@ -29,12 +31,13 @@ def _stand_in(address: str, words: list[str]) -> int:
             with suppress(ProcessLookupError):
                 os.kill(rank, number)
 
-        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1):
+        for number in _PASSED_ON:
             signal.signal(number, pass_on)
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, _PASSED_ON)
         return int(answers.readline())
     return -signal.SIGKILL  # the server has gone
 
 
 if __name__ == "__main__":
     code = _stand_in(sys.argv[1], sys.argv[2:])
-    sys.exit(code if code >= 0 else 128 - code)
+    os._exit(code if code >= 0 else 128 - code)  # a clean exit would first drop the handlers
