@@ -7,7 +7,9 @@ from launching import launch, mpirun
 
 
 @pytest.mark.launches
-@pytest.mark.parametrize("ranks", [1, 2, 5])
+@pytest.mark.parametrize(
+    "ranks", [2, *(pytest.param(ranks, marks=pytest.mark.system) for ranks in (1, 5))]
+)
 def test_on_real_ranks(ranks, tmp_path):
     """`-m mpi4py` and `-x` make a failure on one rank end them all."""
     folder = Path(__file__).parent / "ranks"

@@ -235,6 +235,7 @@ for problem in (
 
 
 @pytest.mark.launches
+@pytest.mark.system
 def test_agents_own_files_give_the_same_bits_on_any_ranks(tmp_path, monkeypatch, capsys):
     for agent, rows in enumerate((30, 90, 200)):
         saved(customers(rows, agent, towns=26), tmp_path, f"c{agent}.csv")
