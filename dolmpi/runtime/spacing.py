@@ -66,7 +66,7 @@ class Spacing:
         self._least = 10 if _is_large(block) else 1
         dataset = getattr(block, "dataset", None)
         entries = dataset.counts.sum() * block.start.shape[1] if dataset else math.inf
-        self._is_small_table = entries <= _SMALL_TABLE
+        self._checks_early = entries <= _SMALL_TABLE and not options.every
         self._checks = 0, 0  # the last two that were worked out
 
     def every(self, step: int) -> tuple[int, float]:
@@ -116,7 +116,7 @@ class Spacing:
         if self._tests_tol:
             passes = max(cost - block.pause_cost, 1)
             return max(step / _RESOLUTION, min(step / 20, 20 * cost), passes)
-        if step < 2 * cost and self._is_small_table:  # so that a short run, too, has a curve
+        if step < 2 * cost and self._checks_early:  # so that a short solve, too, has a curve
             return min(max(2 * step, 1), 2 * cost - step)
         return max(step / 20, min(max(step, 2 * cost), 20 * cost), 1)
 

@@ -74,7 +74,7 @@ def test_a_long_run_records_less_often(steps, every):
 
 
 @pytest.mark.parametrize(
-    ("keys", "steps", "first"), [({}, None, [0, 1, 3]), ({"batch": 1}, 100, [0, 10, 30, 90, 100])]
+    ("keys", "steps", "first"), [({}, None, [0, 1, 3]), ({"batch": 1}, 100, [0, 100])]
 )
 def test_a_short_run_on_a_table_is_evaluated_along_the_way(keys, steps, first, tmp_path):
     features = np.random.default_rng(0).standard_normal((400, 3))
