@@ -27,7 +27,7 @@ def load_once(*arguments, **options):
     return loaded[0]
 
 
-with mock.patch(f"{module}.load", load_once):
+with mock.patch(f"{module.replace('supervised', 'group_loss')}.load", load_once):
     for _ in range(1 + runs):  # the first reads the file, and imports
         began = time.perf_counter()
         result = dm.solve(problem, network=network, verbose=False)
