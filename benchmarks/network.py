@@ -1,4 +1,7 @@
-"""A ring against a complete graph over slow links between network namespaces. Needs root."""
+"""A ring against a complete graph over slow links between network namespaces. Needs root.
+
+Its prediction for 1,000 nodes leaves out the monitor, stragglers and a busy switch.
+"""
 
 import json
 import os

@@ -1,5 +1,9 @@
 """Ten agents on a ring, on the paper's game and on a9a: dolmpi beside the hand-written loop,
-DISROPT and the bare exchange. The monitor records every tenth step."""
+DISROPT and the bare exchange. The monitor records every tenth step.
+
+Whole runs under `mpirun` include the second that Open MPI spends looking for a network fabric,
+which `dolmpi run -n` turns off.
+"""
 
 import tempfile
 from pathlib import Path
