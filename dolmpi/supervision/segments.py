@@ -1,7 +1,11 @@
 """The files of shared memory that MPI removes only on a clean end. Only Linux has them."""
 
+import fcntl
+import os
 import re
+import shutil
 import tempfile
+import weakref
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -12,6 +16,7 @@ _FOLDER_VARIABLES = "OMPI_MCA_btl_sm_backing_directory", "OMPI_MCA_btl_vader_bac
 # Open MPI's, in the folder that it is given or in none, and those of MPICH and its kin.
 _NAMES = r"dolmpi-\w+/|(?:sm|vader)_segment|mpich_sh|ucx_shm_|Intel_MPI_"
 _SEGMENT = re.compile(rf" (/dev/shm/(?:{_NAMES})\S+)$", re.MULTILINE)
+_LOCKED = "_segments"  # ends the name of a folder that is locked while its job lives
 
 
 class Segments:
@@ -24,7 +29,11 @@ class Segments:
     def make_folder(self) -> dict[str, str]:
         """For a job on this machine alone. Gives the variables that lead Open MPI to it."""
         with suppress(OSError):
-            self._folder = tempfile.mkdtemp(prefix="dolmpi-", dir="/dev/shm")
+            _remove_abandoned()
+            made = tempfile.mkdtemp(prefix="dolmpi-", dir="/dev/shm")
+            weakref.finalize(self, os.close, lock := os.open(made, os.O_RDONLY))
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            self._folder = str(Path(made).rename(made + _LOCKED))
             self._reaper.will_remove(self._folder)
             return dict.fromkeys(_FOLDER_VARIABLES, self._folder)
         return {}
@@ -44,6 +53,18 @@ def unlink(node: Any) -> None:
     for segment in everyones if node.rank == 0 else ():
         with suppress(OSError):
             Path(segment).unlink()
+
+
+def _remove_abandoned() -> None:
+    """The folders of jobs that were killed whole as they started, with nobody left to clear up."""
+    for folder in Path("/dev/shm").glob(f"dolmpi-*{_LOCKED}"):
+        with suppress(OSError):
+            lock = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
+            try:
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                shutil.rmtree(folder)
+            finally:
+                os.close(lock)
 
 
 def _mapped(process: int | str) -> set[str]:

@@ -106,3 +106,14 @@ def test_a_launcher_that_is_killed_as_it_starts_leaves_no_folder(tmp_path):
         folder = segment_folder(job)
         job.send(launchers(job)[0].pid, signal.SIGKILL)
         assert job.finish()[0] == 1 and not folder.exists()
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux has /dev/shm")
+def test_a_new_job_removes_the_shared_memory_of_dead_jobs_only():
+    with Reaper() as reaper:
+        jobs = [Segments(reaper), Segments(reaper)]
+        living, dead = (Path(*set(job.make_folder().values())) for job in jobs)
+        (dead / "sm_segment").touch()
+        del jobs[1]
+        Segments(reaper).make_folder()
+        assert living.exists() and not dead.exists()
