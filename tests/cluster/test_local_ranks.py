@@ -11,6 +11,9 @@ import pytest
 from jobs import Job, manifest
 from launching import DOLMPI
 
+from dolmpi.supervision.reaper import Reaper
+from dolmpi.supervision.segments import Segments
+
 pytestmark = [
     pytest.mark.launches,
     pytest.mark.skipif(sys.platform != "linux", reason="finds a job's processes in /proc"),
@@ -108,7 +111,6 @@ def test_a_launcher_that_is_killed_as_it_starts_leaves_no_folder(tmp_path):
         assert job.finish()[0] == 1 and not folder.exists()
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="only Linux has /dev/shm")
 def test_a_new_job_removes_the_shared_memory_of_dead_jobs_only():
     with Reaper() as reaper:
         jobs = [Segments(reaper), Segments(reaper)]
