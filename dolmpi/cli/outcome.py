@@ -1,6 +1,5 @@
 """What `run` and `resume` share: working on all ranks, and telling how it ended."""
 
-import signal
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
@@ -9,7 +8,7 @@ from dolmpi.comm.world import World
 from dolmpi.supervision.failure import CRASHED, EXIT_CODES
 from dolmpi.supervision.joining import join
 from dolmpi.supervision.launcher import resume_command
-from dolmpi.supervision.notifications import is_supervised, notify
+from dolmpi.supervision.notifications import notify
 from dolmpi.supervision.signals import listening
 
 if TYPE_CHECKING:
@@ -18,8 +17,6 @@ if TYPE_CHECKING:
 
 def run_and_report(work: Callable[[World], "Result"], as_json: bool) -> int:
     """Do the work on all ranks, heeding stop signals from the start, and give its exit code."""
-    if is_supervised():  # its signal may reach a rank that has stopped already
-        signal.signal(signal.SIGUSR1, signal.SIG_IGN)
     with listening(), join() as world:
         if (ranks := world.size) == 1:
             notify("joined")

@@ -9,6 +9,7 @@ from dolmpi.cli.outcome import run_and_report
 from dolmpi.comm.world import World
 from dolmpi.store.names import is_sweep
 from dolmpi.supervision.joining import join
+from dolmpi.supervision.signals import listening
 
 if TYPE_CHECKING:
     from dolmpi.runtime.result import Result
@@ -25,6 +26,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add_json(parser)
 
 
+@listening()  # stop signals are passed on as soon as the ranks have first joined
 def run(args: argparse.Namespace) -> int:
     with join() as world:
         holds_sweep = world.broadcast(is_sweep(args.folder))

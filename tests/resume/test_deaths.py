@@ -229,6 +229,16 @@ def test_a_rank_that_is_frozen_as_it_starts_is_replaced(finish):
 
 
 @system
+def test_a_resume_that_is_stopped_as_it_starts_ends_cleanly(finish):
+    assert finish(*RUN, "--set", "steps=10")[0] == 0
+    with Job(*DOLMPI, "resume", "run", "-n", 2, "--steps", 10**7, cwd=".") as job:
+        job.until(lambda: job.rank(1), pause=0.005)
+        job.process.terminate()
+        code, _, errors = job.finish()
+    assert (code, manifest(Path("run"))["status"]) == (4, "interrupted"), errors
+
+
+@system
 def test_slow_survivors_make_way_for_all_the_ranks(finish):
     if not has_ulfm():
         pytest.skip("needs Open MPI 5")
