@@ -86,8 +86,9 @@ class Run:
     def suffer(self, fault):
         job, rng = self._job, self._rng
         time.sleep(rng.random() / 2)
-        job.until(self._ranks)  # slow survivors may be making way for new ranks
-        ranks, starts = self._ranks(), self._starts()
+        ranks = []  # slow survivors may be making way for new ranks
+        job.until(lambda: ranks.extend(self._ranks()) or ranks)
+        starts = self._starts()
         victims = rng.sample(ranks, min(len(ranks), 2))
         for rank in ranks:
             with suppress(OSError):
