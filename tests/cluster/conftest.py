@@ -7,6 +7,7 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 
 import pytest
+from cluster import namespaces
 from launching import launch
 
 SLURM_LOCAL = Path(__file__).with_name("slurm-local")
@@ -48,3 +49,17 @@ def slurm():
             yield
         finally:
             launch(SLURM_LOCAL, "down")
+
+
+@pytest.fixture
+def make_hosts():
+    """Makes so many network namespaces for one test, or skips it."""
+    with ExitStack() as cleanup:
+
+        def make(count):
+            try:
+                return cleanup.enter_context(namespaces.hosts(count))
+            except namespaces.Unavailable as reason:
+                pytest.skip(str(reason))
+
+        yield make

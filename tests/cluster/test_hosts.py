@@ -2,7 +2,6 @@ import json
 import sys
 
 import pytest
-from cluster import namespaces
 from launching import launch
 
 pytestmark = [pytest.mark.system, pytest.mark.launches]
@@ -35,12 +34,8 @@ if ranks:
 
 
 @pytest.fixture
-def two_hosts():
-    try:
-        with namespaces.hosts(2) as hosts:
-            yield hosts
-    except namespaces.Unavailable as reason:
-        pytest.skip(str(reason))
+def two_hosts(make_hosts):
+    return make_hosts(2)
 
 
 def test_two_hosts_over_tcp_give_the_one_host_answer(two_hosts, tmp_path):

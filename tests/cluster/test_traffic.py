@@ -4,7 +4,6 @@ import json
 import sys
 
 import pytest
-from cluster import namespaces
 from launching import launch
 
 pytestmark = [pytest.mark.system, pytest.mark.launches]
@@ -24,12 +23,8 @@ if 0 in result.hosted:
 
 
 @pytest.fixture
-def hosts():
-    try:
-        with namespaces.hosts(4) as made:
-            yield made
-    except namespaces.Unavailable as reason:
-        pytest.skip(str(reason))
+def hosts(make_hosts):
+    return make_hosts(4)
 
 
 def printed(script, launcher, folder):
